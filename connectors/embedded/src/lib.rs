@@ -1,0 +1,1 @@
+//! The log in a local file, for running with no broker.

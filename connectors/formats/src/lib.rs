@@ -1,0 +1,1 @@
+//! Topic formats and users' files, read as documents.

@@ -1,0 +1,1 @@
+//! Documents posted over HTTP.

@@ -1,0 +1,1 @@
+//! Materializations to PostgreSQL and SQLite.

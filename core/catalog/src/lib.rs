@@ -1,0 +1,7 @@
+//! Catalog YAML to a checked plan, with diagnostics.
+
+mod diagnostics;
+mod plan;
+
+pub use diagnostics::*;
+pub use plan::*;

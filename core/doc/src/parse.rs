@@ -1,0 +1,266 @@
+//! JSON text onto a tape. The text is copied once, and strings without escapes point into that copy.
+
+use crate::tape::tag;
+use crate::{Id, MAX_BYTES, MAX_DEPTH, Tape, scan};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{problem} at byte {at}")]
+pub struct ParseError {
+    pub problem: Problem,
+    pub at: usize,
+}
+
+/// None of these quotes the input, which may hold values to redact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Problem {
+    #[error("not JSON: expected {0}")]
+    Expected(&'static str),
+    #[error("not JSON: the text ends too soon")]
+    Truncated,
+    #[error("not JSON: invalid UTF-8")]
+    Encoding,
+    #[error("a number is too large for a 64-bit float")]
+    Range,
+    #[error("the document is nested more than {MAX_DEPTH} deep")]
+    Depth,
+    #[error("the document is longer than {} MiB", MAX_BYTES >> 20)]
+    Size,
+}
+
+impl Tape {
+    /// Appends the one value that `json` holds. After an error the tape is as it was.
+    pub fn parse(&mut self, json: &[u8]) -> Result<Id, ParseError> {
+        if json.len() > MAX_BYTES {
+            return Err(ParseError { problem: Problem::Size, at: MAX_BYTES });
+        }
+        let text = simdutf8::compat::from_utf8(json)
+            .map_err(|error| ParseError { problem: Problem::Encoding, at: error.valid_up_to() })?;
+        let (mark, id, base) = (self.mark(), self.next_id(), self.text.len());
+        self.text.push_str(text);
+        let mut parser = Parser { tape: self, text, base, error: None };
+        let end = parser.value(0, 0).map(|end| parser.skip_space(end));
+        let error = match end {
+            Some(end) if end == json.len() => return Ok(id),
+            Some(at) => ParseError { problem: Problem::Expected("the end of the document"), at },
+            None => parser.error.unwrap_or(ParseError { problem: Problem::Truncated, at: json.len() }),
+        };
+        self.truncate(mark);
+        Err(error)
+    }
+}
+
+/// Each step takes a position and returns the one after what it read, or `None` with `error` set.
+struct Parser<'a> {
+    tape: &'a mut Tape,
+    text: &'a str,
+    /// Where the copy of `text` starts in the tape's.
+    base: usize,
+    error: Option<ParseError>,
+}
+
+impl Parser<'_> {
+    /// Zero past the end, which no rule accepts.
+    #[inline(always)]
+    fn byte(&self, at: usize) -> u8 {
+        self.text.as_bytes().get(at).copied().unwrap_or(0)
+    }
+
+    #[cold]
+    fn fail<T>(&mut self, problem: Problem, at: usize) -> Option<T> {
+        let problem = if at >= self.text.len() { Problem::Truncated } else { problem };
+        self.error = Some(ParseError { problem, at });
+        None
+    }
+
+    #[inline(always)]
+    fn skip_space(&self, mut at: usize) -> usize {
+        while self.byte(at) <= b' ' && matches!(self.byte(at), b' ' | b'\n' | b'\r' | b'\t') {
+            at += 1;
+        }
+        at
+    }
+
+    #[inline(always)]
+    fn value(&mut self, at: usize, depth: usize) -> Option<usize> {
+        let at = self.skip_space(at);
+        match self.byte(at) {
+            b'"' => self.string(at + 1),
+            b'0'..=b'9' | b'-' => self.number(at),
+            b'{' | b'[' if depth == MAX_DEPTH => self.fail(Problem::Depth, at),
+            b'{' => self.object(at + 1, depth + 1),
+            b'[' => self.array(at + 1, depth + 1),
+            b't' => self.literal(at, b"true", tag::BOOL, 1),
+            b'f' => self.literal(at, b"false", tag::BOOL, 0),
+            _ => self.literal(at, b"null", tag::NULL, 0),
+        }
+    }
+
+    #[inline(always)]
+    fn literal(&mut self, at: usize, word: &[u8], tag: u32, bits: u64) -> Option<usize> {
+        if self.text.as_bytes().get(at..at + word.len()) != Some(word) {
+            return self.fail(Problem::Expected("a value"), at);
+        }
+        self.tape.push(tag, 0, bits);
+        Some(at + word.len())
+    }
+
+    fn array(&mut self, at: usize, depth: usize) -> Option<usize> {
+        let open = self.tape.open_array();
+        let (mut at, mut count) = (self.skip_space(at), 0);
+        if self.byte(at) != b']' {
+            loop {
+                at = self.value(at, depth)?;
+                at = self.skip_space(at);
+                count += 1;
+                match self.byte(at) {
+                    b',' => at += 1,
+                    b']' => break,
+                    _ => return self.fail(Problem::Expected("`,` or `]`"), at),
+                }
+            }
+        }
+        self.tape.close_counted(open, count);
+        Some(at + 1)
+    }
+
+    fn object(&mut self, at: usize, depth: usize) -> Option<usize> {
+        let open = self.tape.open_object();
+        let (mut at, mut count) = (self.skip_space(at), 0);
+        // A filter of the names seen, so that most objects skip the search for repeats.
+        let (mut seen, mut may_repeat) = ([0u64; 4], false);
+        if self.byte(at) != b'}' {
+            loop {
+                if self.byte(at) != b'"' {
+                    return self.fail(Problem::Expected("a quoted name"), at);
+                }
+                let end = self.string(at + 1)?;
+                let hash = (end - at) * 31 + usize::from(self.byte(at + 1)) * 7 + usize::from(self.byte(end - 2));
+                let (word, bit) = (&mut seen[hash / 64 % 4], 1 << (hash % 64));
+                may_repeat |= *word & bit != 0 || self.tape.nodes.last().is_some_and(|name| name.tag != tag::PLAIN);
+                *word |= bit;
+                at = self.skip_space(end);
+                if self.byte(at) != b':' {
+                    return self.fail(Problem::Expected("`:`"), at);
+                }
+                at = self.value(at + 1, depth)?;
+                at = self.skip_space(at);
+                count += 1;
+                match self.byte(at) {
+                    b',' => at = self.skip_space(at + 1),
+                    b'}' => break,
+                    _ => return self.fail(Problem::Expected("`,` or `}`"), at),
+                }
+            }
+        }
+        let object = self.tape.close_counted(open, count);
+        if may_repeat {
+            self.tape.drop_repeated_names(object);
+        }
+        Some(at + 1)
+    }
+
+    #[inline(always)]
+    fn string(&mut self, start: usize) -> Option<usize> {
+        let end = scan::next_special(self.text.as_bytes(), start);
+        if self.byte(end) != b'"' {
+            return self.escaped_string(start, end);
+        }
+        self.tape.push(tag::PLAIN, end - start, (self.base + start) as u64);
+        Some(end + 1)
+    }
+
+    #[inline(never)]
+    fn escaped_string(&mut self, mut from: usize, mut at: usize) -> Option<usize> {
+        let start = self.tape.text.len();
+        loop {
+            self.tape.text.push_str(&self.text[from..at]);
+            match self.byte(at) {
+                b'"' => break,
+                b'\\' => {
+                    let Some((character, length)) = self.escape(at) else {
+                        return self.fail(Problem::Expected("a valid escape"), at);
+                    };
+                    self.tape.text.push(character);
+                    from = at + length;
+                    at = scan::next_special(self.text.as_bytes(), from);
+                }
+                _ => return self.fail(Problem::Expected("control characters to be escaped"), at),
+            }
+        }
+        self.tape.push(tag::STRING, self.tape.text.len() - start, start as u64);
+        Some(at + 1)
+    }
+
+    /// The character that the backslash at `at` starts, and the bytes that spell it.
+    fn escape(&self, at: usize) -> Option<(char, usize)> {
+        let character = match self.byte(at + 1) {
+            byte @ (b'"' | b'\\' | b'/') => byte.into(),
+            b'b' => '\u{8}',
+            b'f' => '\u{c}',
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            _ => {
+                let units = [self.code_unit(at)?, self.code_unit(at + 6).unwrap_or(0)];
+                let character = char::decode_utf16(units).next()?.ok()?;
+                return Some((character, 6 * character.len_utf16()));
+            }
+        };
+        Some((character, 2))
+    }
+
+    fn code_unit(&self, at: usize) -> Option<u16> {
+        let digits = self.text.get(at..at + 6)?.strip_prefix("\\u")?;
+        digits.chars().try_fold(0, |unit, digit| Some(unit << 4 | digit.to_digit(16)? as u16))
+    }
+
+    #[inline(always)]
+    fn number(&mut self, start: usize) -> Option<usize> {
+        let first = start + usize::from(self.byte(start) == b'-');
+        let (mut at, mut magnitude) = (first, 0i64);
+        while let digit @ b'0'..=b'9' = self.byte(at) {
+            magnitude = magnitude.wrapping_mul(10).wrapping_add((digit - b'0').into());
+            at += 1;
+        }
+        if at == first || (self.byte(first) == b'0' && at > first + 1) {
+            return self.fail(Problem::Expected("a number"), first);
+        }
+        // Eighteen digits cannot overflow.
+        if at - first > 18 || matches!(self.byte(at), b'.' | b'e' | b'E') {
+            return self.wide_number(start, at);
+        }
+        self.tape.int(if first == start { magnitude } else { -magnitude });
+        Some(at)
+    }
+
+    #[inline(never)]
+    fn wide_number(&mut self, start: usize, whole_end: usize) -> Option<usize> {
+        let mut at = whole_end;
+        if self.byte(at) == b'.' {
+            at = self.digits(at + 1)?;
+        }
+        if matches!(self.byte(at), b'e' | b'E') {
+            at = self.digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
+        }
+        let text = &self.text[start..at];
+        if let Some(Ok(value)) = (at == whole_end).then(|| text.parse()) {
+            self.tape.int(value);
+            return Some(at);
+        }
+        match text.parse::<f64>() {
+            Ok(value) if value.is_finite() && at == whole_end => {
+                self.tape.push(tag::BIG_INT, text.len(), (self.base + start) as u64);
+            }
+            Ok(value) if value.is_finite() => self.tape.push(tag::FLOAT, 0, value.to_bits()),
+            _ => return self.fail(Problem::Range, start),
+        }
+        Some(at)
+    }
+
+    fn digits(&mut self, start: usize) -> Option<usize> {
+        match (start..).find(|&at| !self.byte(at).is_ascii_digit()) {
+            Some(end) if end > start => Some(end),
+            _ => self.fail(Problem::Expected("a digit"), start),
+        }
+    }
+}

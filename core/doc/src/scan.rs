@@ -1,0 +1,40 @@
+//! Byte scans that parsing, writing and look-ups share.
+
+use wide::u8x16;
+
+/// The index of the first quote, backslash or control character at or after `from`; the length if there is none.
+#[inline(always)]
+pub(crate) fn next_special(bytes: &[u8], mut from: usize) -> usize {
+    while let Some(chunk) = bytes.get(from..).and_then(<[u8]>::first_chunk) {
+        let found = specials(chunk);
+        if found != 0 {
+            return from + found.trailing_zeros() as usize;
+        }
+        from += 16;
+    }
+    match bytes.last_chunk() {
+        // The last sixteen bytes overlap what was scanned, so those bits are shifted out.
+        Some(chunk) if from < bytes.len() => {
+            let found = specials(chunk) >> (16 - (bytes.len() - from));
+            (from + found.trailing_zeros() as usize).min(bytes.len())
+        }
+        _ => (from..bytes.len()).find(|&at| matches!(bytes[at], b'"' | b'\\' | ..0x20)).unwrap_or(bytes.len()),
+    }
+}
+
+#[inline(always)]
+fn specials(chunk: &[u8; 16]) -> u32 {
+    let chunk = u8x16::from(*chunk);
+    let control = chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
+    (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
+}
+
+/// Equality for slices of one length. Names are short, and two word comparisons beat a call to `memcmp`.
+#[inline(always)]
+pub(crate) fn same(left: &[u8], right: &[u8]) -> bool {
+    match left.len() {
+        4..8 => left.first_chunk::<4>() == right.first_chunk() && left.last_chunk::<4>() == right.last_chunk(),
+        8..=16 => left.first_chunk::<8>() == right.first_chunk() && left.last_chunk::<8>() == right.last_chunk(),
+        _ => left == right,
+    }
+}

@@ -1,0 +1,344 @@
+//! The storage of documents, and the calls that append to it.
+
+use crate::{ParseError, Value, scan};
+use bytemuck::{Pod, Zeroable};
+
+/// What a node is. A container is followed by its children; an object's are names and values in turn.
+pub(crate) mod tag {
+    pub const NULL: u32 = 0;
+    pub const BOOL: u32 = 1;
+    pub const INT: u32 = 2;
+    pub const FLOAT: u32 = 3;
+    pub const BIG_INT: u32 = 4;
+    /// A string known to need no escapes, so that writing it is a copy.
+    pub const PLAIN: u32 = 5;
+    pub const STRING: u32 = 6;
+    pub const ARRAY: u32 = 7;
+    pub const OBJECT: u32 = 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub(crate) struct Node {
+    pub tag: u32,
+    /// Bytes of text, or children of a container.
+    pub len: u32,
+    /// A scalar's bits, where text starts, or the nodes in a container, its own included.
+    pub bits: u64,
+}
+
+impl Node {
+    #[inline]
+    pub fn span(&self) -> usize {
+        if self.tag >= tag::ARRAY { self.bits as usize } else { 1 }
+    }
+
+    #[inline]
+    pub fn text_range(&self) -> std::ops::Range<usize> {
+        self.bits as usize..self.bits as usize + self.len as usize
+    }
+}
+
+/// Where a value starts on its tape.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Id(pub(crate) u32);
+
+/// The length of a tape, to go back to.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    nodes: usize,
+    text: usize,
+}
+
+/// A container whose children are still being appended.
+#[must_use]
+pub struct Open(usize);
+
+/// A property name that is appended often, scanned for escapes once.
+#[derive(Clone, Debug)]
+pub struct Name {
+    text: Box<str>,
+    tag: u32,
+}
+
+impl Name {
+    pub fn new(text: &str) -> Self {
+        let plain = scan::next_special(text.as_bytes(), 0) == text.len();
+        Self { text: text.into(), tag: if plain { tag::PLAIN } else { tag::STRING } }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not a JSON number")]
+pub struct NotFinite(pub f64);
+
+/// Any number of documents. Each appending call adds one value: a document of its own, or the next child of the
+/// innermost open container. In an object, append a string for the name before each value.
+#[derive(Clone, Debug, Default)]
+pub struct Tape {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) text: String,
+}
+
+impl Tape {
+    pub fn with_capacity(nodes: usize, text: usize) -> Self {
+        Self { nodes: Vec::with_capacity(nodes), text: String::with_capacity(text) }
+    }
+
+    #[inline]
+    pub fn get(&self, id: Id) -> Value<'_> {
+        Value { tape: self, at: id.0 as usize }
+    }
+
+    /// The id that the next value appended will have.
+    #[inline]
+    pub fn next_id(&self) -> Id {
+        Id(self.nodes.len() as u32)
+    }
+
+    /// Bytes in use.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.nodes.len() * size_of::<Node>() + self.text.len()
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        self.text.clear();
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        Mark { nodes: self.nodes.len(), text: self.text.len() }
+    }
+
+    #[inline]
+    pub fn truncate(&mut self, mark: Mark) {
+        self.nodes.truncate(mark.nodes);
+        self.text.truncate(mark.text);
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, tag: u32, len: usize, bits: u64) {
+        self.nodes.push(Node { tag, len: len as u32, bits });
+    }
+
+    #[inline]
+    fn push_text(&mut self, tag: u32, text: &str) {
+        self.push(tag, text.len(), self.text.len() as u64);
+        self.text.push_str(text);
+    }
+
+    #[inline]
+    pub fn null(&mut self) {
+        self.push(tag::NULL, 0, 0);
+    }
+
+    #[inline]
+    pub fn bool(&mut self, value: bool) {
+        self.push(tag::BOOL, 0, value.into());
+    }
+
+    #[inline]
+    pub fn int(&mut self, value: i64) {
+        self.push(tag::INT, 0, value as u64);
+    }
+
+    /// For an integer wider still, [`Tape::parse`] its digits.
+    pub fn wide_int(&mut self, value: i128) {
+        match i64::try_from(value) {
+            Ok(value) => self.int(value),
+            Err(_) => self.push_text(tag::BIG_INT, itoa::Buffer::new().format(value)),
+        }
+    }
+
+    #[inline]
+    pub fn float(&mut self, value: f64) -> Result<(), NotFinite> {
+        if !value.is_finite() {
+            return Err(NotFinite(value));
+        }
+        self.push(tag::FLOAT, 0, value.to_bits());
+        Ok(())
+    }
+
+    #[inline]
+    pub fn string(&mut self, value: &str) {
+        self.push_text(tag::STRING, value);
+    }
+
+    #[inline]
+    pub fn name(&mut self, name: &Name) {
+        self.push_text(name.tag, &name.text);
+    }
+
+    /// Appends a value from another tape.
+    #[inline]
+    pub fn copy(&mut self, value: Value<'_>) -> Id {
+        let id = self.next_id();
+        for node in &value.tape.nodes[value.at..value.at + value.node().span()] {
+            match node.tag {
+                tag::BIG_INT | tag::PLAIN | tag::STRING => {
+                    self.push_text(node.tag, &value.tape.text[node.text_range()])
+                }
+                _ => self.nodes.push(*node),
+            }
+        }
+        id
+    }
+
+    #[inline]
+    pub fn open_array(&mut self) -> Open {
+        self.push(tag::ARRAY, 0, 0);
+        Open(self.nodes.len() - 1)
+    }
+
+    #[inline]
+    pub fn open_object(&mut self) -> Open {
+        self.push(tag::OBJECT, 0, 0);
+        Open(self.nodes.len() - 1)
+    }
+
+    /// Ends a container. Of an object's equal names the last value wins, in the place of the first.
+    #[inline]
+    pub fn close(&mut self, open: Open) -> Id {
+        let id = self.close_distinct(open);
+        if self.nodes[id.0 as usize].tag == tag::OBJECT {
+            self.drop_repeated_names(id);
+        }
+        id
+    }
+
+    /// Ends an array, or an object whose names the caller knows to differ.
+    #[inline]
+    pub fn close_distinct(&mut self, open: Open) -> Id {
+        let (mut at, mut children) = (open.0 + 1, 0);
+        while let Some(child) = self.nodes.get(at) {
+            at += child.span();
+            children += 1;
+        }
+        let is_object = self.nodes[open.0].tag == tag::OBJECT;
+        self.close_counted(open, if is_object { children / 2 } else { children })
+    }
+
+    /// As [`Tape::close_distinct`], for a caller that has counted the items or properties.
+    #[inline]
+    pub fn close_counted(&mut self, open: Open, count: usize) -> Id {
+        let span = self.nodes.len() - open.0;
+        let node = &mut self.nodes[open.0];
+        (node.len, node.bits) = (count as u32, span as u64);
+        Id(open.0 as u32)
+    }
+
+    /// `object` must be the last value on the tape.
+    pub(crate) fn drop_repeated_names(&mut self, object: Id) {
+        let value = self.get(object);
+        if !has_repeated_names(value) {
+            return;
+        }
+        let mut places = foldhash::HashMap::default();
+        let mut kept: Vec<(usize, Value)> = Vec::new();
+        for (name, child) in value.properties() {
+            let place = *places.entry(name).or_insert(kept.len());
+            match kept.get_mut(place) {
+                Some(entry) => entry.1 = child,
+                None => kept.push((child.at - 1, child)),
+            }
+        }
+        let mut nodes = Vec::new();
+        for (name, child) in &kept {
+            nodes.push(self.nodes[*name]);
+            nodes.extend_from_slice(&self.nodes[child.at..child.at + child.node().span()]);
+        }
+        let count = kept.len();
+        self.nodes.truncate(object.0 as usize + 1);
+        self.nodes.extend(nodes);
+        self.close_counted(Open(object.0 as usize), count);
+    }
+
+    /// The two buffers, for sending to another process of the same build.
+    pub fn as_parts(&self) -> (&[u8], &str) {
+        (bytemuck::cast_slice(&self.nodes), &self.text)
+    }
+
+    /// Replaces the content with what [`Tape::as_parts`] gave.
+    pub fn load_parts(&mut self, nodes: &[u8], text: &str) {
+        self.clear();
+        self.nodes.extend(nodes.chunks_exact(size_of::<Node>()).map(bytemuck::pod_read_unaligned::<Node>));
+        self.text.push_str(text);
+    }
+}
+
+fn has_repeated_names(object: Value<'_>) -> bool {
+    const FEW: usize = 16;
+    if object.len() > FEW {
+        let mut seen = foldhash::HashSet::default();
+        return !object.properties().all(|(name, _)| seen.insert(name));
+    }
+    let mut seen = [""; FEW];
+    object.properties().enumerate().any(|(index, (name, _))| {
+        seen[index] = name;
+        seen[..index].contains(&name)
+    })
+}
+
+/// One document that owns its tape.
+#[derive(Clone)]
+pub struct Doc(Tape);
+
+impl Doc {
+    pub fn parse(json: &[u8]) -> Result<Self, ParseError> {
+        let mut tape = Tape::default();
+        tape.parse(json)?;
+        Ok(Self(tape))
+    }
+
+    /// The first value on `tape`, which must have one.
+    pub fn from_tape(tape: Tape) -> Self {
+        Self(tape)
+    }
+
+    #[inline]
+    pub fn root(&self) -> Value<'_> {
+        self.0.get(Id(0))
+    }
+
+    /// Becomes the first value on `tape`, which is left empty with this document's old buffers.
+    #[inline]
+    pub fn take_from(&mut self, tape: &mut Tape) {
+        std::mem::swap(&mut self.0, tape);
+        tape.clear();
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+}
+
+impl From<Value<'_>> for Doc {
+    fn from(value: Value<'_>) -> Self {
+        let nodes = &value.tape.nodes[value.at..value.at + value.node().span()];
+        let text = nodes.iter().filter(|node| (tag::BIG_INT..=tag::STRING).contains(&node.tag));
+        let mut tape = Tape::with_capacity(nodes.len(), text.map(|node| node.len as usize).sum());
+        tape.copy(value);
+        Self(tape)
+    }
+}
+
+impl PartialEq for Doc {
+    fn eq(&self, other: &Self) -> bool {
+        self.root() == other.root()
+    }
+}
+
+impl std::fmt::Debug for Doc {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.root().fmt(formatter)
+    }
+}

@@ -1,0 +1,224 @@
+//! Reading a value in place.
+
+use crate::tape::{Node, tag};
+use crate::{Id, Tape};
+
+/// A JSON value on a tape. It compares by the value order, and displays as compact JSON.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub(crate) tape: &'a Tape,
+    pub(crate) at: usize,
+}
+
+/// JSON's types, in the value order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Null,
+    Bool,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// A value, unpacked for `match`.
+#[derive(Clone)]
+pub enum Json<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    /// The decimal text of an integer outside the range of `i64`.
+    BigInt(&'a str),
+    /// Always finite.
+    Float(f64),
+    String(&'a str),
+    Array(Items<'a>),
+    Object(Properties<'a>),
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    pub(crate) fn node(self) -> &'a Node {
+        &self.tape.nodes[self.at]
+    }
+
+    #[inline]
+    pub(crate) fn text(self) -> &'a str {
+        &self.tape.text[self.node().text_range()]
+    }
+
+    #[inline]
+    pub fn id(self) -> Id {
+        Id(self.at as u32)
+    }
+
+    #[inline]
+    pub fn tape(self) -> &'a Tape {
+        self.tape
+    }
+
+    #[inline]
+    pub fn kind(self) -> Kind {
+        match self.node().tag {
+            tag::NULL => Kind::Null,
+            tag::BOOL => Kind::Bool,
+            tag::INT | tag::FLOAT | tag::BIG_INT => Kind::Number,
+            tag::PLAIN | tag::STRING => Kind::String,
+            tag::ARRAY => Kind::Array,
+            _ => Kind::Object,
+        }
+    }
+
+    #[inline]
+    pub fn json(self) -> Json<'a> {
+        let node = self.node();
+        match node.tag {
+            tag::NULL => Json::Null,
+            tag::BOOL => Json::Bool(node.bits != 0),
+            tag::INT => Json::Int(node.bits as i64),
+            tag::FLOAT => Json::Float(f64::from_bits(node.bits)),
+            tag::BIG_INT => Json::BigInt(self.text()),
+            tag::PLAIN | tag::STRING => Json::String(self.text()),
+            tag::ARRAY => Json::Array(self.items()),
+            _ => Json::Object(self.properties()),
+        }
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.node().tag == tag::NULL
+    }
+
+    #[inline]
+    pub fn as_bool(self) -> Option<bool> {
+        let node = self.node();
+        (node.tag == tag::BOOL).then_some(node.bits != 0)
+    }
+
+    /// Only for a number written as an integer: `1.0` gives `None`.
+    #[inline]
+    pub fn as_i64(self) -> Option<i64> {
+        let node = self.node();
+        (node.tag == tag::INT).then_some(node.bits as i64)
+    }
+
+    /// Any number, rounded.
+    #[inline]
+    pub fn as_f64(self) -> Option<f64> {
+        match self.json() {
+            Json::Int(value) => Some(value as f64),
+            Json::Float(value) => Some(value),
+            Json::BigInt(digits) => digits.parse().ok(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn as_str(self) -> Option<&'a str> {
+        matches!(self.node().tag, tag::PLAIN | tag::STRING).then(|| self.text())
+    }
+
+    /// Items of an array or properties of an object; 0 for a scalar.
+    #[inline]
+    pub fn len(self) -> usize {
+        let node = self.node();
+        if node.tag >= tag::ARRAY { node.len as usize } else { 0 }
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// Empty unless this is an array.
+    #[inline]
+    pub fn items(self) -> Items<'a> {
+        let node = self.node();
+        Items { tape: self.tape, at: self.at + 1, left: if node.tag == tag::ARRAY { node.len } else { 0 } }
+    }
+
+    /// In written order, with distinct names. Empty unless this is an object.
+    #[inline]
+    pub fn properties(self) -> Properties<'a> {
+        let node = self.node();
+        Properties { tape: self.tape, at: self.at + 1, left: if node.tag == tag::OBJECT { node.len } else { 0 } }
+    }
+
+    pub fn sorted_properties(self) -> Vec<(&'a str, Value<'a>)> {
+        let mut properties: Vec<_> = self.properties().collect();
+        properties.sort_unstable_by_key(|(name, _)| *name);
+        properties
+    }
+
+    /// A property, by a scan of the object's names.
+    #[inline]
+    pub fn get(self, name: &str) -> Option<Value<'a>> {
+        let node = self.node();
+        if node.tag != tag::OBJECT {
+            return None;
+        }
+        let (nodes, text) = (&self.tape.nodes, self.tape.text.as_bytes());
+        let mut at = self.at + 1;
+        for _ in 0..node.len {
+            let candidate = &nodes[at];
+            if candidate.len as usize == name.len() && crate::scan::same(&text[candidate.text_range()], name.as_bytes())
+            {
+                return Some(Value { tape: self.tape, at: at + 1 });
+            }
+            at += 1 + nodes[at + 1].span();
+        }
+        None
+    }
+}
+
+#[derive(Clone)]
+pub struct Items<'a> {
+    tape: &'a Tape,
+    at: usize,
+    left: u32,
+}
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Value<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Value<'a>> {
+        self.left = self.left.checked_sub(1)?;
+        let value = Value { tape: self.tape, at: self.at };
+        self.at += value.node().span();
+        Some(value)
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left as usize, Some(self.left as usize))
+    }
+}
+
+impl ExactSizeIterator for Items<'_> {}
+
+#[derive(Clone)]
+pub struct Properties<'a> {
+    tape: &'a Tape,
+    at: usize,
+    left: u32,
+}
+
+impl<'a> Iterator for Properties<'a> {
+    type Item = (&'a str, Value<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        let (name, value) = (Value { tape: self.tape, at: self.at }, Value { tape: self.tape, at: self.at + 1 });
+        self.at += 1 + value.node().span();
+        Some((name.text(), value))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left as usize, Some(self.left as usize))
+    }
+}
+
+impl ExactSizeIterator for Properties<'_> {}

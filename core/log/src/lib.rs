@@ -1,0 +1,133 @@
+//! What Derivant needs of a log: topics, transactions and leases. Kafka and the embedded log both provide it.
+
+mod records;
+mod signal;
+
+pub use records::{Headers, NewRecord, Record, Records};
+pub use signal::Signal;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LogError {
+    /// Worth another try. After a commit, it does not say whether the transaction took effect.
+    #[error("{0}")]
+    Passing(String),
+    /// A newer producer has the same id.
+    #[error("another worker has taken over")]
+    Fenced,
+    /// Trying again cannot help: a refused login, a missing ACL, a corrupt batch. The text names the cause.
+    #[error("{0}")]
+    Permanent(String),
+    /// The offset to read next is no longer in its partition, or is past its end.
+    #[error("the offset to read is not in the partition")]
+    OutOfRange,
+}
+
+pub type Result<T, E = LogError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    /// Differs after the topic is deleted and created again. Empty where the broker has no topic ids.
+    pub id: String,
+    pub partitions: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicPolicy {
+    pub compacted: bool,
+    /// The most that one record's key, value and headers may add up to.
+    pub max_record_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: u32,
+    /// Kafka's topic settings. The embedded log follows `cleanup.policy`, `retention.ms` and `max.message.bytes`.
+    pub config: BTreeMap<String, String>,
+}
+
+/// The offsets of one partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: i64,
+    /// Everything below is decided: committed or aborted.
+    pub stable_end: i64,
+    /// Everything written, open transactions included.
+    pub end: i64,
+}
+
+/// No call waits for ever: one that cannot finish in its time gives [`LogError::Passing`].
+pub trait Log: Send + Sync {
+    /// Tells this log from any other, and is safe in a file name.
+    fn id(&self) -> &str;
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicInfo>>;
+
+    fn policy(&self, topic: &str) -> Result<TopicPolicy>;
+
+    /// Returns once the topic can be written. False if it was there already, in which case it is left alone.
+    fn create(&self, topic: &NewTopic) -> Result<bool>;
+
+    /// Returns once the topic is gone. A missing topic is no error.
+    fn delete(&self, topic: &str) -> Result<()>;
+
+    /// By partition.
+    fn bounds(&self, topic: &str) -> Result<Vec<Bounds>>;
+
+    /// Deletes a partition's records below `offset`.
+    fn trim(&self, topic: &str, partition: u32, offset: i64) -> Result<()>;
+
+    /// Reads committed records from each partition and offset in `starts`, raising `wake` when there may be news.
+    fn consumer(&self, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Box<dyn Consumer>>;
+
+    /// Fences every earlier producer with this id, and returns once their last transaction is decided.
+    /// A transaction left open for longer than `timeout` is aborted.
+    fn producer(&self, id: &str, timeout: Duration) -> Result<Box<dyn Producer>>;
+
+    /// Shares the partitions of `topic` among the members of `group` without reading them, until the result is dropped.
+    /// `on_change` gets all that this member now holds. A lease only spreads work: fencing is what keeps it exact.
+    fn lease(&self, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Box<dyn Send>>;
+
+    /// Shows progress to other tools as `group`'s offsets, in the background. Nothing resumes from them.
+    fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]);
+
+    /// Whether `group` shows any progress.
+    fn has_progress(&self, group: &str) -> Result<bool>;
+}
+
+/// Gets an error only if it is permanent.
+pub type OnLease = Box<dyn Fn(Result<Vec<u32>>) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Polled {
+    /// Every committed record below this has been handed over. It passes markers and aborted records.
+    pub next: i64,
+    /// The last that was heard, nothing committed lay at or after `next`. If false, more is on its way.
+    pub at_end: bool,
+}
+
+/// Buffers a bounded amount for each partition, so one that is not polled waits in the log.
+pub trait Consumer: Send {
+    /// Appends what has arrived for `starts[index]`, up to about a thousand records or a megabyte. Never waits.
+    fn poll(&mut self, index: usize, into: &mut Records) -> Result<Polled>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    /// Where the last record sent was written. `None` if the log could not say.
+    pub last_offset: Option<i64>,
+    /// False when a copy of the commit request may still be in flight, and could end the next transaction early.
+    /// The commit holds, but the producer must be replaced.
+    pub reusable: bool,
+}
+
+/// After any error, drop it. An unfinished transaction is then aborted.
+pub trait Producer: Send {
+    /// Adds records to the transaction, opening one if need be. Their offsets are ignored.
+    fn send(&mut self, topic: &str, partition: u32, records: &Records) -> Result<()>;
+
+    fn commit(&mut self) -> Result<Receipt>;
+}

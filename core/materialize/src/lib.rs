@@ -1,0 +1,1 @@
+//! Materializations: field selection, full reduction and the Sink trait.

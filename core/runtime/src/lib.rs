@@ -1,0 +1,1 @@
+//! Readers, shards and their transaction loop.

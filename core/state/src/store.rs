@@ -1,0 +1,40 @@
+//! What the runtime asks of a shard's local state, which is a cache of a compacted changelog.
+//!
+//! ```text
+//! takeover:     marker -> (wipe) -> restore, commit, restore, commit, ...
+//! transaction:  (work) -> changes -> (the log commits) -> commit
+//! ```
+//!
+//! There is no rollback: the store is dropped and opened again, and must then be as some `commit` left it.
+
+use anyhow::Result;
+
+/// A whole value, never a delta, since compaction keeps only a key's last. `None` deletes the key.
+/// Values may be of any size: the runtime splits large ones.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+/// A store whose files are damaged opens empty.
+pub trait Store {
+    /// What the last `commit` was given. `None` for an empty store.
+    fn marker(&mut self) -> Result<Option<Vec<u8>>>;
+
+    fn wipe(&mut self) -> Result<()>;
+
+    /// Applies changelog entries in log order. Compaction may have removed any but the last of a key, and a batch
+    /// may end in the middle of a transaction.
+    fn restore(&mut self, changes: &[Change<'_>]) -> Result<()>;
+
+    /// Reports each key changed since the last `commit`, once.
+    fn changes(&mut self, report: &mut dyn FnMut(Change<'_>)) -> Result<()>;
+
+    /// Keeps all that was changed or restored, together with `marker` or not at all. It need not reach the disk at
+    /// once, as long as a crash leaves some earlier commit whole.
+    fn commit(&mut self, marker: &[u8]) -> Result<()>;
+
+    /// Roughly, in bytes.
+    fn size(&mut self) -> u64;
+}
