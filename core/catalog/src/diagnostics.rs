@@ -1,8 +1,13 @@
 //! Errors and warnings that point at a place in the user's files.
 
+use codespan_reporting::diagnostic::{Diagnostic as Report, Label, Severity};
+use codespan_reporting::files::SimpleFile;
+use codespan_reporting::term::{self, termcolor::Buffer};
+use regex::Regex;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct File {
@@ -21,6 +26,14 @@ pub struct Span {
 }
 
 impl Span {
+    pub(crate) fn new(file: &Arc<File>, range: Range<usize>) -> Self {
+        Self { file: file.clone(), range }
+    }
+
+    pub fn text(&self) -> &str {
+        self.file.text.get(self.range.clone()).unwrap_or_default()
+    }
+
     /// Counted from 1.
     pub fn line(&self) -> usize {
         self.file.text.bytes().take(self.range.start).filter(|&byte| byte == b'\n').count() + 1
@@ -56,5 +69,105 @@ impl Diagnostics {
 
     pub fn errors(&self) -> usize {
         self.0.iter().filter(|diagnostic| diagnostic.is_error).count()
+    }
+}
+
+/// The most diagnostics that are printed. The rest are counted.
+const MAX_SHOWN: usize = 200;
+
+/// Passwords and tokens written in place, which an excerpt of their line must not show.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let setting = r#"(?i)(?:pass\w*|token|secret|salt)["']?[ \t]*[:=][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s$][^\n,}]*)"#;
+    Regex::new(&format!(r"{setting}|://[^\s:/@]*:([^\s$]\S*)@")).expect("a valid pattern")
+});
+
+/// A line of an excerpt that holds only its frame.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(\x1b\[[0-9;]*m|\s|│)*$").expect("a valid pattern"));
+
+impl Diagnostics {
+    /// Warnings, then errors, each in the order of their files and lines.
+    pub fn render(&self, color: bool) -> String {
+        let mut sorted: Vec<&Diagnostic> = self.0.iter().collect();
+        sorted.sort_by_key(|each| (each.is_error, &each.span.file.name, each.span.range.start));
+        let (warnings, errors) = sorted.split_at(self.0.len() - self.errors());
+        let mut files = HashMap::new();
+        let mut blocks = Vec::new();
+        for group in [warnings, errors] {
+            for diagnostic in group.iter().take(MAX_SHOWN) {
+                let file = &diagnostic.span.file;
+                let shown = files.entry(Arc::as_ptr(file)).or_insert_with(|| SimpleFile::new(&file.name, masked(file)));
+                blocks.push(diagnostic.render(shown, color));
+            }
+            if group.len() > MAX_SHOWN {
+                blocks.push(format!("and {} more\n", group.len() - MAX_SHOWN));
+            }
+        }
+        blocks.join("\n")
+    }
+}
+
+impl Diagnostic {
+    fn render(&self, file: &SimpleFile<&String, String>, color: bool) -> String {
+        let text = file.source();
+        let start = text.floor_char_boundary(self.span.range.start);
+        let marked = &text[start..text.floor_char_boundary(self.span.range.end).max(start)];
+        let first_line = marked.lines().next().unwrap_or_default().trim_end();
+        let report = Report::new(if self.is_error { Severity::Error } else { Severity::Warning })
+            .with_message(&self.message)
+            .with_label(Label::primary((), start..start + first_line.len()).with_message(&self.hint));
+        let mut buffer = if color { Buffer::ansi() } else { Buffer::no_color() };
+        match term::emit_to_write_style(&mut buffer, &term::Config::default(), file, &report) {
+            Ok(()) => {
+                let block = String::from_utf8_lossy(buffer.as_slice());
+                block.split_inclusive('\n').filter(|line| !FRAME.is_match(line)).collect()
+            }
+            Err(_) => format!("{}: {}\n", self.span, self.message),
+        }
+    }
+}
+
+/// The file's text with stars for its secrets, byte for byte. Code is shown as it is.
+fn masked(file: &File) -> String {
+    let mut text = file.text.clone();
+    if !file.path.extension().is_some_and(|extension| ["sql", "py", "ts"].iter().any(|code| extension == *code)) {
+        for found in SECRET.captures_iter(&file.text) {
+            let secrets = found.iter().skip(1).flatten();
+            for secret in secrets.filter(|secret| !secret.as_str().trim_start_matches(['"', '\'', '$']).starts_with('{')) {
+                text.replace_range(secret.range(), &"*".repeat(secret.len()));
+            }
+        }
+    }
+    text
+}
+
+/// The candidate that `name` is most likely a misspelling of, if any is close.
+pub fn nearest<'a, S: AsRef<str> + ?Sized + 'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a S>,
+) -> Option<&'a str> {
+    let fold = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let name = fold(name);
+    let reach = (name.chars().count() / 3).clamp(1, 3);
+    let scored = candidates.into_iter().map(AsRef::as_ref).filter_map(|candidate: &str| {
+        let folded = fold(candidate);
+        let distance = (folded.len().abs_diff(name.len()) <= 4 * reach).then(|| strsim::osa_distance(&name, &folded))?;
+        (distance <= reach).then_some((distance, candidate))
+    });
+    scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+}
+
+/// "did you mean" if a candidate is close, and otherwise the first few of them.
+pub(crate) fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 12;
+    let candidates: Vec<&str> = candidates.into_iter().collect();
+    if let Some(near) = nearest(name, candidates.iter().copied()) {
+        return format!("did you mean `{near}`?");
+    }
+    let listed: Vec<String> = candidates.iter().take(LISTED).map(|candidate| format!("`{candidate}`")).collect();
+    match candidates.len() {
+        0 => "remove it".into(),
+        1 => format!("the only choice is {}", listed[0]),
+        2..=LISTED => format!("choose from {}", listed.join(", ")),
+        more => format!("choose from {} and {} more", listed.join(", "), more - LISTED),
     }
 }
