@@ -1,5 +1,14 @@
 //! Local state and its changelog: the `Store` trait, and keyed state on RocksDB.
 
+mod budget;
+mod disk;
+mod keyed;
+mod sorted;
 mod store;
+mod table;
 
+pub use keyed::KeyedStore;
 pub use store::{Change, Store};
+
+#[cfg(test)]
+mod tests;

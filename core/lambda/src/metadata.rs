@@ -1,0 +1,80 @@
+//! What a lambda sees of the record that a document came from.
+
+use crate::Input;
+use derivant_doc::{Id, Tape};
+use derivant_log::Record;
+use jiff::Timestamp;
+
+/// Displays as RFC 3339 in UTC, always with milliseconds, so that the order of the texts is the order in time.
+pub fn published_at(millis: i64) -> impl std::fmt::Display {
+    let time = Timestamp::from_millisecond(millis.max(0)).unwrap_or(Timestamp::MAX);
+    std::fmt::from_fn(move |formatter| write!(formatter, "{time:.3}"))
+}
+
+/// Appends a key or a header's value: text where it is UTF-8, otherwise an array of its bytes, and null for none.
+pub fn bytes(bytes: Option<&[u8]>, tape: &mut Tape) -> Id {
+    let id = tape.next_id();
+    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
+        None => tape.null(),
+        Some(Ok(text)) => tape.string(text),
+        Some(Err(bytes)) => {
+            let open = tape.open_array();
+            bytes.iter().for_each(|&byte| tape.int(byte.into()));
+            tape.close_counted(open, bytes.len());
+        }
+    }
+    id
+}
+
+/// Appends the headers as an object. Of a repeated name, the last value wins.
+pub fn headers(record: Record<'_>, tape: &mut Tape) -> Id {
+    let open = tape.open_object();
+    for (name, value) in record.headers() {
+        tape.string(&String::from_utf8_lossy(name));
+        bytes(value, tape);
+    }
+    tape.close(open)
+}
+
+/// Appends `{topic, partition, offset, key, headers}`.
+pub fn kafka(input: &Input<'_>, tape: &mut Tape) -> Id {
+    let open = tape.open_object();
+    tape.string("topic");
+    tape.string(input.topic);
+    tape.string("partition");
+    tape.int(input.partition.into());
+    tape.string("offset");
+    tape.int(input.record.offset());
+    tape.string("key");
+    bytes(input.record.key(), tape);
+    tape.string("headers");
+    headers(input.record, tape);
+    tape.close_distinct(open)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use derivant_doc::Doc;
+    use derivant_log::{NewRecord, Records};
+
+    #[test]
+    fn times_have_one_width() {
+        assert_eq!(published_at(1_700_000_000_000).to_string(), "2023-11-14T22:13:20.000Z");
+        assert_eq!(published_at(-1).to_string(), "1970-01-01T00:00:00.000Z");
+    }
+
+    #[test]
+    fn keys_and_headers_lose_no_bytes() {
+        let mut records = Records::default();
+        records.push(NewRecord { offset: 7, key: Some(&[255, 0]), ..NewRecord::default() });
+        records.push_header(b"a", Some(b"first"));
+        records.push_header(b"b", None);
+        records.push_header(b"a", Some("é".as_bytes()));
+        let (doc, record, mut tape) = (Doc::parse(b"{}").unwrap(), records.get(0), Tape::default());
+        let input = Input { transform: 0, doc: doc.root(), shuffle_key: None, topic: "t", partition: 2, record };
+        let id = kafka(&input, &mut tape);
+        let wanted = r#"{"topic":"t","partition":2,"offset":7,"key":[255,0],"headers":{"a":"é","b":null}}"#;
+        assert_eq!(tape.get(id).to_string(), wanted);
+    }
+}

@@ -1,0 +1,44 @@
+//! The memory that all keyed stores of a process share.
+
+use rocksdb::{Cache, WriteBufferManager};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// For the stores' tables of hot keys.
+const TABLES: usize = if cfg!(test) { 1 << 20 } else { 128 << 20 };
+/// For RocksDB's blocks, filters and write buffers.
+const BLOCKS: usize = 128 << 20;
+/// The part of `BLOCKS` that write buffers may take.
+const WRITE_BUFFERS: usize = 48 << 20;
+
+pub static BLOCK_CACHE: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(BLOCKS));
+pub static WRITE_BUFFER_MANAGER: LazyLock<WriteBufferManager> = LazyLock::new(|| {
+    WriteBufferManager::new_write_buffer_manager_with_cache(WRITE_BUFFERS, false, BLOCK_CACHE.clone())
+});
+
+static USED: AtomicUsize = AtomicUsize::new(0);
+static SHARES: AtomicUsize = AtomicUsize::new(0);
+
+/// One store's part of the tables' memory. A busy store may use what idle ones leave.
+pub struct Share(usize);
+
+impl Share {
+    pub fn new() -> Self {
+        SHARES.fetch_add(1, Relaxed);
+        Self(0)
+    }
+
+    /// Records the store's size, and returns whether it may stay so large.
+    pub fn claim(&mut self, size: usize) -> bool {
+        let growth = size.wrapping_sub(std::mem::replace(&mut self.0, size));
+        let used = USED.fetch_add(growth, Relaxed).wrapping_add(growth);
+        used <= TABLES || size <= TABLES / SHARES.load(Relaxed)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        USED.fetch_sub(self.0, Relaxed);
+        SHARES.fetch_sub(1, Relaxed);
+    }
+}

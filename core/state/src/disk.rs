@@ -1,0 +1,155 @@
+//! A store's RocksDB. It is created at the first write, so a store that is never written costs nothing.
+
+use crate::Change;
+use crate::budget::{BLOCK_CACHE, WRITE_BUFFER_MANAGER};
+use anyhow::{Context, Result, bail};
+use rocksdb::{
+    BlockBasedOptions, DB, DBCompactionStyle, DBCompressionType, DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind,
+    LogLevel, Options, ReadOptions, WriteBatch,
+};
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+
+const VERSION: u8 = 1;
+/// Holds the version, then the marker.
+const MARKER_KEY: [u8; 1] = [0];
+/// Starts every other key.
+const DATA: u8 = 1;
+
+pub struct Disk {
+    path: PathBuf,
+    db: Option<DB>,
+    /// Damage that shows only on reading is remembered, so that the store next opens empty.
+    damaged: Cell<bool>,
+}
+
+fn connect(path: &Path) -> Result<DB, rocksdb::Error> {
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(&BLOCK_CACHE);
+    blocks.set_bloom_filter(10.0, false);
+    blocks.set_cache_index_and_filter_blocks(true);
+    blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
+
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.set_block_based_table_factory(&blocks);
+    options.set_write_buffer_manager(&WRITE_BUFFER_MANAGER);
+    options.set_write_buffer_size(16 << 20);
+    options.set_arena_block_size(256 << 10);
+    options.set_memtable_whole_key_filtering(true);
+    options.set_memtable_prefix_bloom_ratio(0.02);
+    options.set_allow_concurrent_memtable_write(false);
+    // Rewrites each key fewer times than levels do, for more space.
+    options.set_compaction_style(DBCompactionStyle::Universal);
+    options.set_compression_type(DBCompressionType::Lz4);
+    // The log is not synced, so a power cut may tear it. Recovery then keeps the whole batches before the tear.
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    options.set_max_file_opening_threads(1);
+    options.set_manifest_preallocation_size(64 << 10);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(1);
+    DB::open_cf_with_opts(&options, path, [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())])
+}
+
+fn data_key(key: &[u8]) -> Vec<u8> {
+    [&[DATA], key].concat()
+}
+
+impl Disk {
+    /// Also returns the marker of the last write.
+    pub fn open(dir: &Path) -> Result<(Self, Option<Vec<u8>>)> {
+        let mut disk = Self { path: dir.join("keyed"), db: None, damaged: Cell::new(false) };
+        if disk.path.join("CURRENT").exists() {
+            match connect(&disk.path).and_then(|db| Ok((db.get(MARKER_KEY)?, db))) {
+                Ok((Some(stored), db)) => {
+                    let Some((&VERSION, marker)) = stored.split_first() else {
+                        bail!("the state in {} has an unknown format version", disk.path.display());
+                    };
+                    disk.db = Some(db);
+                    return Ok((disk, Some(marker.to_vec())));
+                }
+                // A held lock or a full disk is no damage.
+                Err(error) if error.kind() == ErrorKind::IOError && !error.as_ref().contains("No such file") => {
+                    return Err(disk.failure(error));
+                }
+                Ok((None, _)) | Err(_) => {}
+            }
+        }
+        disk.wipe()?;
+        Ok((disk, None))
+    }
+
+    fn failure(&self, error: rocksdb::Error) -> anyhow::Error {
+        self.damaged.set(self.damaged.get() || error.kind() == ErrorKind::Corruption);
+        anyhow::Error::new(error).context(format!("cannot use the state in {}", self.path.display()))
+    }
+
+    pub fn wipe(&mut self) -> Result<()> {
+        self.db = None;
+        self.damaged.set(false);
+        if !self.path.exists() {
+            return Ok(());
+        }
+        std::fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
+    }
+
+    pub fn get(&self, key: &[u8], found: impl FnOnce(Option<&[u8]>)) -> Result<()> {
+        let value = self.db.as_ref().map_or(Ok(None), |db| db.get_pinned(data_key(key)));
+        found(value.map_err(|error| self.failure(error))?.as_deref());
+        Ok(())
+    }
+
+    pub fn get_many<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Option<Vec<u8>>>> {
+        let Some((db, family)) = self.db.as_ref().and_then(|db| Some((db, db.cf_handle(DEFAULT_COLUMN_FAMILY_NAME)?)))
+        else {
+            return Ok(keys.map(|_| None).collect());
+        };
+        let keys: Vec<_> = keys.map(data_key).collect();
+        let values = db.batched_multi_get_cf(&family, &keys, false).into_iter();
+        values.map(|value| Ok(value.map_err(|error| self.failure(error))?.map(|value| value.to_vec()))).collect()
+    }
+
+    /// Visits the keys with `prefix` from `start` on, in order, while `visit` returns true.
+    pub fn scan(&self, prefix: &[u8], start: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
+        let Some(db) = &self.db else { return Ok(()) };
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(rocksdb::PrefixRange(data_key(prefix)));
+        let mut cursor = db.raw_iterator_opt(options);
+        cursor.seek(data_key(start));
+        while cursor.item().is_some_and(|(key, value)| visit(&key[1..], value)) {
+            cursor.next();
+        }
+        cursor.status().map_err(|error| self.failure(error))
+    }
+
+    /// All or nothing. Sorted changes are the quickest.
+    pub fn write<'a>(&mut self, changes: impl Iterator<Item = Change<'a>>, marker: &[u8]) -> Result<()> {
+        let (mut batch, mut key) = (WriteBatch::default(), vec![DATA]);
+        batch.put(MARKER_KEY, [&[VERSION], marker].concat());
+        for change in changes {
+            key.truncate(1);
+            key.extend_from_slice(change.key);
+            match change.value {
+                Some(value) => batch.put(&key, value),
+                None => batch.delete(&key),
+            }
+        }
+        let db = self.db.take().map_or_else(|| connect(&self.path), Ok).map_err(|error| self.failure(error))?;
+        self.db.insert(db).write(batch).map_err(|error| self.failure(error))
+    }
+
+    pub fn size(&self) -> u64 {
+        let property = |name| self.db.as_ref()?.property_int_value(name).ok()?;
+        ["rocksdb.live-sst-files-size", "rocksdb.cur-size-all-mem-tables"].into_iter().filter_map(property).sum()
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        if self.damaged.get() {
+            _ = self.wipe();
+        }
+    }
+}

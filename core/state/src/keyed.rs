@@ -1,0 +1,283 @@
+//! Keyed state: a table in memory in front of RocksDB.
+//!
+//! The changelog makes a commit durable, so the disk may lag. Commits gather in the table and go down together, with
+//! the marker of the last, so that a hot key is written once in a while and not once per transaction.
+
+use crate::budget::Share;
+use crate::disk::Disk;
+use crate::sorted::Sorted;
+use crate::table::{Slot, Table, flag};
+use crate::{Change, Store};
+use anyhow::Result;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// A commit goes to disk if the last write was this long ago, or this many bytes wait.
+const WRITE_INTERVAL: Duration = Duration::from_secs(2);
+const WRITE_BYTES: usize = 8 << 20;
+
+/// What `revert` goes back to.
+#[derive(Default)]
+struct Savepoint {
+    changed: usize,
+    /// Each write's earlier value, with `None` for one that was not known.
+    overwritten: Vec<(Slot, Option<Option<Vec<u8>>>)>,
+}
+
+pub struct KeyedStore {
+    table: Table,
+    sorted: Option<Sorted>,
+    /// The table has every key, so the disk is never read.
+    complete: bool,
+    changed: Vec<Slot>,
+    savepoint: Option<Savepoint>,
+    marker: Option<Vec<u8>>,
+    disk: Option<(Disk, Share)>,
+    unwritten: Vec<Slot>,
+    unwritten_bytes: usize,
+    written_at: Instant,
+    /// The table's size after it was last packed.
+    packed_size: usize,
+}
+
+impl KeyedStore {
+    /// Uses the subfolder `keyed` of `dir`. With no folder, all is kept in memory.
+    pub fn open(dir: Option<&Path>) -> Result<Self> {
+        let (disk, marker) = dir.map(Disk::open).transpose()?.unzip();
+        Ok(Self::new(disk.map(|disk| (disk, Share::new())), marker.flatten()))
+    }
+
+    fn new(disk: Option<(Disk, Share)>, marker: Option<Vec<u8>>) -> Self {
+        Self {
+            table: Table::default(),
+            sorted: None,
+            complete: marker.is_none(),
+            changed: Vec::new(),
+            savepoint: None,
+            marker,
+            disk,
+            unwritten: Vec::new(),
+            unwritten_bytes: 0,
+            written_at: Instant::now(),
+            packed_size: 0,
+        }
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+        let slot = self.table.slot(key);
+        if self.table.has(slot, flag::KNOWN) {
+            self.table.raise(slot, flag::HOT);
+        } else if let Some((disk, _)) = self.disk.as_ref().filter(|_| !self.complete) {
+            disk.get(key, |value| self.table.set(slot, value))?;
+        }
+        Ok(self.table.value(slot))
+    }
+
+    /// Calls `found` with each key's position and value, in order. What is not in memory is read in one batch.
+    pub fn get_many<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+        mut found: impl FnMut(usize, Option<&[u8]>),
+    ) -> Result<()> {
+        let slots: Vec<_> = keys.into_iter().map(|key| self.table.slot(key)).collect();
+        let (known, unknown): (Vec<_>, Vec<_>) = slots.iter().partition(|&&slot| self.table.has(slot, flag::KNOWN));
+        known.into_iter().for_each(|slot| _ = self.table.raise(slot, flag::HOT));
+        if let Some((disk, _)) = self.disk.as_ref().filter(|_| !self.complete && !unknown.is_empty()) {
+            let values = disk.get_many(unknown.iter().map(|&slot| self.table.key(slot)))?;
+            unknown.into_iter().zip(values).for_each(|(slot, value)| self.table.set(slot, value.as_deref()));
+        }
+        slots.into_iter().enumerate().for_each(|(position, slot)| found(position, self.table.value(slot)));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: &[u8], value: &[u8]) {
+        self.apply(Change { key, value: Some(value) });
+    }
+
+    #[inline]
+    pub fn delete(&mut self, key: &[u8]) {
+        self.apply(Change { key, value: None });
+    }
+
+    #[inline]
+    fn apply(&mut self, change: Change<'_>) {
+        let slot = self.table.slot(change.key);
+        if let Some(savepoint) = &mut self.savepoint {
+            let earlier = self.table.has(slot, flag::KNOWN).then(|| self.table.value(slot).map(<[u8]>::to_vec));
+            savepoint.overwritten.push((slot, earlier));
+        }
+        if self.table.raise(slot, flag::CHANGED) {
+            self.changed.push(slot);
+        }
+        self.set(slot, change.value);
+    }
+
+    #[inline]
+    fn set(&mut self, slot: Slot, value: Option<&[u8]>) {
+        self.table.set(slot, value);
+        if let Some(sorted) = &mut self.sorted {
+            sorted.add(&mut self.table, slot);
+        }
+    }
+
+    /// Visits each key that starts with `prefix`, and its value, in byte order.
+    pub fn scan(&mut self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        self.scan_from(prefix, prefix, |key, value| {
+            visit(key, value);
+            true
+        })
+    }
+
+    /// As [`KeyedStore::scan`], from the key `start` on, and only while `visit` returns true.
+    pub fn scan_from(
+        &mut self,
+        prefix: &[u8],
+        start: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<()> {
+        let start = start.max(prefix);
+        let sorted = self.sorted.get_or_insert_with(|| {
+            let mut sorted = Sorted::default();
+            self.table.slots().for_each(|slot| sorted.add(&mut self.table, slot));
+            sorted
+        });
+        let disk = self.disk.as_ref().filter(|_| !self.complete);
+        let table = &self.table;
+        let mut needless = Vec::new();
+        let matters = |&slot: &Slot| {
+            let flags = if disk.is_some() { flag::CHANGED | flag::UNWRITTEN } else { flag::PRESENT };
+            table.has(slot, flags) || {
+                needless.push(slot);
+                false
+            }
+        };
+        let mut newer = sorted.range(table, prefix, start).filter(matters).peekable();
+        let mut more = true;
+        if let Some((disk, _)) = disk {
+            disk.scan(prefix, start, |key, value| {
+                let mut hidden = false;
+                while let Some(slot) = newer.next_if(|&slot| more && table.key(slot) <= key) {
+                    hidden = table.key(slot) == key;
+                    more = table.value(slot).is_none_or(|value| visit(table.key(slot), value));
+                }
+                more = more && (hidden || visit(key, value));
+                more
+            })?;
+        }
+        _ = more && newer.all(|slot| table.value(slot).is_none_or(|value| visit(table.key(slot), value)));
+        drop(newer);
+        // Or a queue's every scan would step over all that it ever held.
+        needless.into_iter().for_each(|slot| sorted.remove(&mut self.table, slot));
+        Ok(())
+    }
+
+    /// Keeps all writes so far, and sets the point that `revert` goes back to, until the next commit.
+    pub fn mark(&mut self) {
+        self.savepoint = Some(Savepoint { changed: self.changed.len(), overwritten: Vec::new() });
+    }
+
+    /// Takes back every write since `mark`.
+    pub fn revert(&mut self) {
+        let Some(savepoint) = self.savepoint.take() else { return };
+        for (slot, earlier) in savepoint.overwritten.into_iter().rev() {
+            match earlier {
+                Some(value) => self.set(slot, value.as_deref()),
+                None => self.table.lower(slot, flag::KNOWN | flag::PRESENT),
+            }
+        }
+        self.changed.drain(savepoint.changed..).for_each(|slot| self.table.lower(slot, flag::CHANGED));
+        self.mark();
+    }
+
+    /// Only between transactions, when the table holds nothing uncommitted.
+    fn write(&mut self) -> Result<()> {
+        let (Some((disk, _)), Some(marker)) = (&mut self.disk, &self.marker) else { return Ok(()) };
+        let table = &self.table;
+        let mut changes: Vec<_> =
+            self.unwritten.iter().map(|&slot| Change { key: table.key(slot), value: table.value(slot) }).collect();
+        changes.sort_unstable_by_key(|change| change.key);
+        disk.write(changes.into_iter(), marker)?;
+        self.unwritten.drain(..).for_each(|slot| self.table.lower(slot, flag::UNWRITTEN));
+        (self.unwritten_bytes, self.written_at) = (0, Instant::now());
+        Ok(())
+    }
+
+    fn pack(&mut self, size: usize, flag: u8) {
+        self.sorted = None;
+        self.table.retain(size, |table, slot| table.has(slot, flag));
+        self.packed_size = self.table.size();
+    }
+}
+
+impl Store for KeyedStore {
+    fn marker(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.marker.clone())
+    }
+
+    fn wipe(&mut self) -> Result<()> {
+        let mut disk = self.disk.take();
+        let wiped = disk.as_mut().map_or(Ok(()), |(disk, _)| disk.wipe());
+        *self = Self::new(disk, None);
+        wiped
+    }
+
+    fn restore(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        changes.iter().for_each(|&change| self.apply(change));
+        Ok(())
+    }
+
+    fn changes(&mut self, report: &mut dyn FnMut(Change<'_>)) -> Result<()> {
+        self.changed
+            .iter()
+            .for_each(|&slot| report(Change { key: self.table.key(slot), value: self.table.value(slot) }));
+        Ok(())
+    }
+
+    fn commit(&mut self, marker: &[u8]) -> Result<()> {
+        self.savepoint = None;
+        self.marker = Some(marker.to_vec());
+        self.unwritten_bytes += marker.len().max(1);
+        for slot in self.changed.drain(..) {
+            self.table.lower(slot, flag::CHANGED);
+            if self.disk.is_some() && self.table.raise(slot, flag::UNWRITTEN) {
+                self.unwritten.push(slot);
+                self.unwritten_bytes += self.table.key(slot).len() + self.table.value(slot).map_or(0, <[u8]>::len);
+            }
+        }
+        let size = self.table.size() + self.sorted.as_ref().map_or(0, Sorted::size);
+        let Some((_, share)) = &mut self.disk else {
+            if self.table.size() > 2 * self.packed_size + (1 << 20) {
+                self.pack(usize::MAX, flag::PRESENT);
+            }
+            return Ok(());
+        };
+        let fits = share.claim(size);
+        if !fits || self.unwritten_bytes > WRITE_BYTES || self.written_at.elapsed() > WRITE_INTERVAL {
+            self.write()?;
+        }
+        if !fits {
+            self.complete = false;
+            self.pack(size / 4, flag::HOT);
+            self.disk.iter_mut().for_each(|(_, share)| _ = share.claim(self.packed_size));
+        }
+        Ok(())
+    }
+
+    fn size(&mut self) -> u64 {
+        match &self.disk {
+            Some((disk, _)) => disk.size() + self.unwritten_bytes as u64,
+            None => self.table.size() as u64,
+        }
+    }
+}
+
+impl Drop for KeyedStore {
+    fn drop(&mut self) {
+        if self.changed.is_empty() && self.unwritten_bytes > 0 {
+            // If this fails, the disk keeps an earlier commit.
+            _ = self.write();
+        }
+    }
+}
