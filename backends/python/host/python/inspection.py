@@ -1,0 +1,184 @@
+"""Finds what is wrong with a derivation's module, and what each of its functions can see."""
+
+from __future__ import annotations
+
+import ast
+import types
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The worker marks the presence of each with one bit.
+MAX_PROPERTIES = 32
+# With these, a function can reach its arguments without naming them.
+REFLECTION = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals", "stack"}
+COROUTINE_FLAGS = 0x80 | 0x200
+UNUSED: dict[str, Any] = {"properties": None, "context": False, "state": False, "metadata": False}
+
+
+def constant_key(use: ast.Name, parents: dict[ast.AST, ast.AST]) -> str | None:
+    """The property in `doc["a"]`, `doc.get("a")` or `"a" in doc`."""
+    parent = parents[use]
+    match parent, parents.get(parent):
+        case ast.Subscript(slice=ast.Constant(str(key)), ctx=ast.Load()), _:
+            return key
+        case ast.Attribute(attr="get"), ast.Call(func=called, args=[ast.Constant(str(key)), *_]) if called is parent:
+            return key
+        case ast.Compare(left=ast.Constant(str(key)), ops=[ast.In() | ast.NotIn()]), _:
+            return key
+        case _:
+            return None
+
+
+class Inspection:
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.problems: list[dict[str, Any]] = []
+        self.lambdas: list[dict[str, Any]] = []
+        self.shuffles: list[dict[str, Any]] = []
+        self.tree = ast.Module([], [])
+
+    def run(self) -> dict[str, Any]:
+        try:
+            self.tree = ast.parse(self.source.text, self.source.path)
+            self.refuse_later_generations()
+            module = None if self.problems else self.source.load()
+        except BaseException as error:
+            self.report_import(error)
+            module = None
+        for index, transform in enumerate(self.source.description["transforms"] if module else ()):
+            self.lambdas.append(self.check_lambda(module, transform, {"Transform": index}))
+            self.shuffles.append(self.check_shuffle(module, transform["shuffle_function"], {"Shuffle": index}))
+        return {"problems": self.problems, "lambdas": self.lambdas, "shuffles": self.shuffles}
+
+    def report(self, place: dict[str, int], message: str, hint: str) -> None:
+        self.problems.append({"place": place, "message": message, "hint": hint})
+
+    def report_import(self, error: BaseException) -> None:
+        places = self.source.places(error)
+        lines = [line for path, line in places if path == self.source.path]
+        is_here = not places or places[-1][0] == self.source.path
+        message = self.source.summarize(error) if is_here else self.source.explain(error)
+        if isinstance(error, SyntaxError):
+            hint = "Python cannot parse this" if is_here else "imported here"
+        elif isinstance(error, ModuleNotFoundError):
+            types_name = self.source.description["types_name"]
+            hint = f"list its package under `dependencies`; this derivation's types are in `{types_name}`"
+        else:
+            hint = "raised while the module was being imported"
+        self.report({"Line": lines[-1] if lines else 0}, message, hint)
+
+    def refuse_later_generations(self) -> None:
+        classes = [node for node in self.tree.body if isinstance(node, ast.ClassDef) and node.name == "Derivation"]
+        for method in (member for node in classes for member in node.body):
+            is_method = isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
+            if is_method and method.name == "flush" and len(method.args.args) - len(method.args.defaults) > 1:
+                message = "this module uses Estuary's G2 interface (`flush` with state patches), which is not supported"
+                self.report({"Line": method.lineno}, message, "use `flush(self)`, and return state from `start_commit`")
+
+    def report_missing(self, place: dict[str, int], owner: object, what: str, name: str, template: str) -> None:
+        import difflib
+
+        others = [other for other, value in vars(owner).items() if isinstance(value, types.FunctionType)]
+        near = difflib.get_close_matches(name, others, n=1)
+        hint = f"did you mean to name `{near[0]}` so?" if near else f"add `{template}`"
+        self.report(place, f"{self.source.description['shown']} has no {what} `{name}`", hint)
+
+    def check_lambda(self, module: Any, transform: dict[str, Any], place: dict[str, int]) -> dict[str, Any]:
+        name = transform["function"]
+        if not self.source.description["is_class"]:
+            no_state = "" if transform["keyed"] else f"transform `{transform['name']}` has `shuffle: any`"
+            return self.check_function(module, name, place, no_state)
+        derivation = getattr(module, "Derivation", types.SimpleNamespace)
+        method = getattr(derivation, name, None)
+        if not callable(method) or getattr(method, "__isabstractmethod__", False):
+            self.report_missing(place, derivation, "method", name, f"async def {name}(self, read):")
+        return UNUSED
+
+    def check_shuffle(self, module: Any, name: str | None, place: dict[str, int]) -> dict[str, Any]:
+        if name is None:
+            return UNUSED
+        usage = self.check_function(module, name, place, f"`{name}` is a shuffle function")
+        # Beside a class it is given a model, which takes the whole document to build.
+        return usage | {"properties": None} if self.source.description["is_class"] else usage
+
+    def check_function(self, module: Any, name: str, place: dict[str, int], no_state: str) -> dict[str, Any]:
+        """`no_state` is the reason why it may not use state, if there is one."""
+        function = getattr(module, name, None)
+        if not callable(function):
+            self.report_missing(place, module, "function", name, f"def {name}(doc, ctx):")
+            return UNUSED
+        definition = self.definition_of(function)
+        place = {"Line": definition.lineno} if definition else place
+        if isinstance(function, types.FunctionType) and function.__code__.co_flags & COROUTINE_FLAGS:
+            self.report(
+                place, f"`{name}` is async", "drop `async`, or use a `class Derivation`, whose methods can wait"
+            )
+            return UNUSED
+        least, most = self.arity(function, definition)
+        if least > 2 or most < 1:
+            self.report(
+                place, f"`{name}` has the wrong parameters", f"write `def {name}(doc)` or `def {name}(doc, ctx)`"
+            )
+            return UNUSED
+        context = most > 1
+        usage = {"properties": None, "context": context, "state": context and not no_state, "metadata": context}
+        return self.narrow(usage, definition, no_state) if definition else usage
+
+    def definition_of(self, function: object) -> ast.FunctionDef | None:
+        """Only if that is exactly what will be called: not a wrapper, nor something imported."""
+        if not isinstance(function, types.FunctionType) or function.__code__.co_filename != self.source.path:
+            return None
+        identity = (function.__code__.co_name, function.__code__.co_firstlineno)
+        definitions = (node for node in self.tree.body if isinstance(node, ast.FunctionDef))
+        return next((node for node in definitions if (node.name, node.lineno) == identity), None)
+
+    @staticmethod
+    def arity(function: Any, definition: ast.FunctionDef | None) -> tuple[int, int]:
+        """How many arguments it must be given, and how many it can."""
+        if definition and not definition.args.vararg:
+            names = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
+            least = len(names) - len(definition.args.defaults)
+        else:
+            import inspect
+
+            try:
+                parameters = list(inspect.signature(function).parameters.values())
+            except ValueError:
+                return 1, 1
+            positional = [
+                each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+            ]
+            if any(each.kind == each.VAR_POSITIONAL for each in parameters):
+                return len(positional), 2
+            names = [each.name for each in positional]
+            least = sum(each.default is each.empty for each in positional)
+        # In `def convert(doc, rate=0.9)`, the second parameter is not meant for the context.
+        return least, len(names) if least > 1 or names[1:2] in (["ctx"], ["context"]) else min(len(names), 1)
+
+    def narrow(self, usage: dict[str, Any], definition: ast.FunctionDef, no_state: str) -> dict[str, Any]:
+        """Leaves out what the function's text shows that it never looks at."""
+        nodes = [node for statement in definition.body for node in ast.walk(statement)]
+        parents = {child: node for node in [definition, *nodes] for child in ast.iter_child_nodes(node)}
+        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
+        names = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
+        if words & REFLECTION or len(names) < 1 + usage["context"]:
+            return usage
+
+        def uses(name: str) -> list[ast.Name]:
+            return [node for node in nodes if isinstance(node, ast.Name) and node.id == name]
+
+        keys = dict.fromkeys(constant_key(use, parents) for use in uses(names[0]))
+        if None not in keys and len(keys) <= MAX_PROPERTIES:
+            usage["properties"] = list(keys)
+        if usage["context"]:
+            # None stands for a use that could lead anywhere, such as passing it on.
+            attributes = {getattr(parents[use], "attr", None): use.lineno for use in uses(names[1])}
+            usage["metadata"] = bool(attributes.keys() - {"state"})
+            usage["state"] &= bool(attributes.keys() - {"kafka", "published_at"})
+            if no_state and "state" in attributes:
+                message = f"`ctx.state` holds values for the current shuffle key, but {no_state}"
+                hint = "use state only in a transform that shuffles by a key: `shuffle: {key: [/field]}`"
+                self.report({"Line": attributes["state"]}, message, hint)
+        return usage

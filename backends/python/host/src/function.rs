@@ -1,0 +1,100 @@
+//! Calling a plain function: a transform's, or a shuffle's.
+
+use crate::batch::Batch;
+use crate::context::Context;
+use crate::decode::Selection;
+use derivant_doc::{Id, Kind};
+use derivant_python::wire::{InputRow, Usage};
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyIterator, PyList, PyTuple};
+
+unsafe extern "C" {
+    // Python 3.11 exports it, a version before it joined the stable ABI.
+    fn PyObject_Vectorcall(
+        callable: *mut ffi::PyObject,
+        arguments: *const *mut ffi::PyObject,
+        count: usize,
+        names: *mut ffi::PyObject,
+    ) -> *mut ffi::PyObject;
+}
+
+/// An error, and the function or generator whose line to show if it has none of the user's.
+pub type Failure<'py> = (PyErr, Bound<'py, PyAny>);
+
+pub struct Function<'py> {
+    callable: Bound<'py, PyAny>,
+    usage: Usage,
+    selection: Option<Selection>,
+    /// `None` if no function of the module takes one.
+    context: Option<Bound<'py, Context>>,
+    /// Makes the document into a model.
+    pub builder: Option<Bound<'py, PyAny>>,
+}
+
+impl<'py> Function<'py> {
+    pub fn new(
+        callable: Bound<'py, PyAny>,
+        usage: Usage,
+        context: Option<Bound<'py, Context>>,
+        batch: &mut Batch,
+    ) -> PyResult<Self> {
+        let selection = usage.properties.as_ref().map(|names| Selection::new(callable.py(), names, &mut batch.decoder));
+        Ok(Self { callable, usage, selection: selection.transpose()?, context, builder: None })
+    }
+
+    #[inline]
+    fn call(&mut self, row: InputRow, batch: &mut Batch) -> PyResult<Bound<'py, PyAny>> {
+        let (py, doc) = (self.callable.py(), batch.inputs.tape.get(row.doc));
+        let mut doc = match &mut self.selection {
+            Some(selection) => batch.decoder.selected(py, selection, row.present, doc)?,
+            None => batch.decoder.value(py, doc)?,
+        };
+        if let Some(builder) = &self.builder {
+            doc = builder.call1((doc,))?;
+        }
+        let (mut arguments, mut count) = ([doc.as_ptr(); 2], 1);
+        if let Some(context) = &self.context {
+            context.get().state.try_borrow_mut(py)?.current.enter(row, &self.usage);
+            (arguments[1], count) = (context.as_ptr(), 1 + usize::from(self.usage.context));
+        }
+        // SAFETY: the arguments are live, and the call gives a new reference or null.
+        unsafe {
+            let result = PyObject_Vectorcall(self.callable.as_ptr(), arguments.as_ptr(), count, std::ptr::null_mut());
+            Bound::from_owned_ptr_or_err(py, result)
+        }
+    }
+
+    /// Emits what it returns or yields.
+    #[inline]
+    pub fn transform(&mut self, row: InputRow, batch: &mut Batch) -> Result<(), Failure<'py>> {
+        let result = self.call(row, batch).map_err(|error| (error, self.callable.clone()))?;
+        if result.is_none() {
+            return Ok(());
+        }
+        let emitted = if result.is_exact_instance_of::<PyDict>() {
+            batch.emit(&result)
+        } else if let Ok(docs) = result.cast::<PyIterator>() {
+            let emitted = docs.clone().try_for_each(|doc| batch.emit(&doc?));
+            return emitted.map_err(|error| (error, result));
+        } else if result.is_instance_of::<PyList>() || result.is_exact_instance_of::<PyTuple>() {
+            result.try_iter().and_then(|mut docs| docs.try_for_each(|doc| batch.emit(&doc?)))
+        } else {
+            batch.emit(&result)
+        };
+        emitted.map_err(|error| (error, self.callable.clone()))
+    }
+
+    /// Appends the parts of the key to the outputs' tape, as an array.
+    pub fn key(&mut self, row: InputRow, batch: &mut Batch) -> Result<Id, Failure<'py>> {
+        let parts = self.call(row, batch).and_then(|key| {
+            let tape = &mut batch.outputs.tape;
+            // Opened in case the key is a single value.
+            let single = tape.open_array();
+            let key = batch.encoder.write(&key, "the shuffle key", tape)?;
+            let single = tape.close_counted(single, 1);
+            Ok(if tape.get(key).kind() == Kind::Array { key } else { single })
+        });
+        parts.map_err(|error| (error, self.callable.clone()))
+    }
+}

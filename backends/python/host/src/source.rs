@@ -1,0 +1,56 @@
+//! A derivation's module before it runs, and the Python scripts that load and inspect it.
+
+use crate::decode::Decoder;
+use crate::encode::Encoder;
+use crate::function::Failure;
+use anyhow::{Result, anyhow};
+use derivant_doc::{Doc, Tape};
+use derivant_python::wire::{Inspection, Module};
+use pyo3::prelude::*;
+
+/// Runs a file of `python/` as a module.
+macro_rules! script {
+    ($py:expr, $name:literal) => {
+        PyModule::from_code(
+            $py,
+            pyo3::ffi::c_str!(include_str!(concat!("../python/", $name, ".py"))),
+            pyo3::ffi::c_str!(concat!("<derivant ", $name, ">")),
+            pyo3::ffi::c_str!(concat!("_derivant_", $name)),
+        )
+    };
+}
+pub(crate) use script;
+
+pub struct Source<'py> {
+    pub loader: Bound<'py, PyModule>,
+    /// The loader's `Source`.
+    pub object: Bound<'py, PyAny>,
+}
+
+impl<'py> Source<'py> {
+    pub fn new(py: Python<'py>, module: &Module) -> Result<Self> {
+        let loader = script!(py, "loader")?;
+        loader.call_method0("settle")?;
+        let description = Decoder::default().value(py, Doc::from(&serde_json::to_value(module)?).root())?;
+        Ok(Self { object: loader.call_method1("Source", (description,))?, loader })
+    }
+
+    pub fn inspect(&self) -> Result<Inspection> {
+        let inspection = script!(self.loader.py(), "inspection")?.call_method1("Inspection", (&self.object,))?;
+        let mut tape = Tape::default();
+        let found = Encoder::new(&self.loader).write(&inspection.call_method0("run")?, "the inspection", &mut tape)?;
+        Ok(serde_json::from_value(tape.get(found).to_tree())?)
+    }
+
+    pub fn load(&self) -> Result<Bound<'py, PyAny>> {
+        let failed = |error| anyhow!("the module failed to load: {}", self.explain((error, self.object.clone())));
+        self.object.call_method0("load").map_err(failed)
+    }
+
+    /// The user's file and line, and what went wrong there.
+    pub fn explain(&self, (error, origin): Failure<'py>) -> String {
+        let explained =
+            self.object.call_method1("explain", (error.clone_ref(origin.py()).into_value(origin.py()), origin));
+        explained.and_then(|cause| cause.extract()).unwrap_or_else(|_| error.to_string())
+    }
+}

@@ -1,0 +1,286 @@
+//! What a worker and its Python children say to each other. Both are of one build, so nothing here is stored.
+//!
+//! A message is a small JSON head, then a tape, a table of fixed-size rows and loose bytes, any of them empty.
+//! Each request gets one reply.
+
+use bytemuck::{Pod, Zeroable};
+use derivant_doc::{Id, Tape};
+use derivant_lambda::{Input, metadata};
+use derivant_state::Change;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io::{self, IoSlice, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The first argument of the child, which refuses a worker of another version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Finds what is wrong with the module, and what its lambdas use.
+    Inspect(Box<Module>),
+    /// Becomes a shard. The tape holds the initial state, if there is one.
+    Open(Box<Module>, Shard),
+    /// Becomes the shuffler of a transform.
+    Shuffle(Box<Module>, usize, Usage),
+    Start,
+    /// Carries a batch. The reply has an [`OutputRow`] for each document.
+    Process,
+    /// Carries a batch. The reply has an [`OutputRow`] for each input: an array of key parts, or a cause of failure.
+    Keys,
+    Flush,
+    Mark,
+    Revert,
+    Reset,
+    Marker,
+    Wipe,
+    Restore,
+    Changes,
+    /// The reply has the store's size.
+    Commit,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Inspected(Inspection),
+    /// Inputs taken, or bytes of state.
+    Count(u64),
+    /// The marker is in the loose bytes, if there is one.
+    Marker(bool),
+    Record {
+        input: usize,
+        cause: String,
+    },
+    Failed(String),
+    /// The child's last words: this lambda passed the time limit.
+    TimedOut(String),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Module {
+    pub text: String,
+    pub path: PathBuf,
+    /// The path as messages show it.
+    pub shown: String,
+    /// The lines of the catalog file above an inline module.
+    pub lines_above: usize,
+    pub is_class: bool,
+    /// The dotted name and the source of the generated module.
+    pub types_name: String,
+    pub types_text: String,
+    /// Where uv put the dependencies.
+    pub packages: Option<PathBuf>,
+    pub transforms: Vec<Transform>,
+    pub time_limit: Duration,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Transform {
+    pub name: String,
+    pub function: String,
+    pub pascal: String,
+    pub keyed: bool,
+    pub shuffle_function: Option<String>,
+}
+
+/// What a function can see, so that nothing else need be sent to it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// The only properties of the document that it can read, if that is known. There are at most 32.
+    pub properties: Option<Vec<String>>,
+    pub context: bool,
+    pub state: bool,
+    pub metadata: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Inspection {
+    pub problems: Vec<Problem>,
+    /// Both by transform.
+    pub lambdas: Vec<Usage>,
+    pub shuffles: Vec<Usage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Problem {
+    pub message: String,
+    pub hint: String,
+    pub place: Place,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Place {
+    /// In the module's file, counted from 1. Line 0 is the module as a whole.
+    Line(usize),
+    Transform(usize),
+    Shuffle(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub count: u32,
+    pub dir: Option<PathBuf>,
+    pub has_store: bool,
+    pub reports_state: bool,
+    pub lambdas: Vec<Usage>,
+}
+
+/// One input of a batch. Shuffle keys lie one after another in the loose bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct InputRow {
+    pub transform: u32,
+    /// The document; or, with [`Usage::properties`], an array of the values of those that are present.
+    pub doc: Id,
+    /// A bit for each of those properties.
+    pub present: u32,
+    /// With [`Usage::metadata`], an array of the timestamp and `ctx.kafka`.
+    pub metadata: Id,
+    /// With [`Usage::state`], where the shuffle key starts and ends.
+    pub key: [u32; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct OutputRow {
+    pub input: u32,
+    pub doc: Id,
+}
+
+impl OutputRow {
+    /// In place of an input: the document is what the class returned from `start_commit`.
+    pub const STATE: u32 = u32::MAX;
+}
+
+/// All of a message but its head.
+#[derive(Default)]
+pub struct Body {
+    pub tape: Tape,
+    pub rows: Vec<u8>,
+    pub bytes: Vec<u8>,
+}
+
+impl Body {
+    pub fn clear(&mut self) {
+        self.tape.clear();
+        self.rows.clear();
+        self.bytes.clear();
+    }
+
+    #[inline]
+    pub fn push_row(&mut self, row: impl Pod) {
+        self.rows.extend_from_slice(bytemuck::bytes_of(&row));
+    }
+
+    #[inline]
+    pub fn rows<Row: Pod>(&self) -> impl ExactSizeIterator<Item = Row> {
+        self.rows.chunks_exact(size_of::<Row>()).map(bytemuck::pod_read_unaligned)
+    }
+
+    /// Adds as much of an input as its lambda can see.
+    #[inline]
+    pub fn push_input(&mut self, input: &Input<'_>, usage: &Usage) {
+        let tape = &mut self.tape;
+        let mut row = InputRow { transform: input.transform as u32, doc: tape.next_id(), ..InputRow::default() };
+        if let Some(names) = &usage.properties {
+            let values = tape.open_array();
+            for (bit, name) in names.iter().enumerate() {
+                if let Some(value) = input.doc.get(name) {
+                    tape.copy(value);
+                    row.present |= 1 << bit;
+                }
+            }
+            tape.close_counted(values, row.present.count_ones() as usize);
+        } else {
+            tape.copy(input.doc);
+        }
+        if usage.metadata {
+            let pair = tape.open_array();
+            tape.int(input.record.timestamp());
+            metadata::kafka(input, tape);
+            row.metadata = tape.close_counted(pair, 2);
+        }
+        if usage.state {
+            row.key[0] = self.bytes.len() as u32;
+            self.bytes.extend_from_slice(input.shuffle_key.unwrap_or_default());
+            row.key[1] = self.bytes.len() as u32;
+        }
+        self.push_row(row);
+    }
+
+    #[inline]
+    pub fn input(&self, index: usize) -> Option<InputRow> {
+        self.rows.chunks_exact(size_of::<InputRow>()).nth(index).map(bytemuck::pod_read_unaligned)
+    }
+
+    pub fn push_change(&mut self, change: Change<'_>) {
+        self.push_row([change.key.len() as u64, change.value.map_or(u64::MAX, |value| value.len() as u64)]);
+        self.bytes.extend_from_slice(change.key);
+        self.bytes.extend_from_slice(change.value.unwrap_or_default());
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        let mut rest = self.bytes.as_slice();
+        let mut take = move |length: u64| rest.split_off(..length as usize);
+        self.rows().map(move |[key, value]: [u64; 2]| Change {
+            key: take(key).unwrap_or_default(),
+            value: if value == u64::MAX { None } else { take(value) },
+        })
+    }
+}
+
+pub struct Channel {
+    socket: UnixStream,
+    /// Only grows, so that it is not zeroed for each message.
+    buffer: Vec<u8>,
+}
+
+impl Channel {
+    pub fn new(socket: UnixStream) -> Self {
+        // With room for a whole batch, the two processes take turns once and not once for every few pages.
+        _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20);
+        Self { socket, buffer: Vec::new() }
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        &self.socket
+    }
+
+    pub fn send(&mut self, head: &impl Serialize, body: &Body) -> io::Result<()> {
+        let (head, (nodes, text)) = (serde_json::to_vec(head)?, body.tape.as_parts());
+        let parts = [&head, nodes, text.as_bytes(), &body.rows, &body.bytes];
+        let lengths = parts.map(|part| part.len() as u64);
+        let mut slices = [IoSlice::new(bytemuck::bytes_of(&lengths)); 6];
+        slices[1..].copy_from_slice(&parts.map(IoSlice::new));
+        let mut left = &mut slices[..];
+        while !left.is_empty() {
+            match self.socket.write_vectored(left) {
+                Ok(written) => IoSlice::advance_slices(&mut left, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn receive<Head: DeserializeOwned>(&mut self, body: &mut Body) -> io::Result<Head> {
+        let mut lengths = [0u64; 5];
+        self.socket.read_exact(bytemuck::bytes_of_mut(&mut lengths))?;
+        let total = lengths.iter().sum::<u64>() as usize;
+        if self.buffer.len() < total {
+            self.buffer.resize(total, 0);
+        }
+        self.socket.read_exact(&mut self.buffer[..total])?;
+        let mut rest = self.buffer.as_slice();
+        let [head, nodes, text, rows, bytes] = lengths.map(|length| rest.split_off(..length as usize).unwrap_or(&[]));
+        body.clear();
+        body.tape.load_parts(nodes, simdutf8::basic::from_utf8(text).map_err(io::Error::other)?);
+        body.rows.extend_from_slice(rows);
+        body.bytes.extend_from_slice(bytes);
+        Ok(serde_json::from_slice(head)?)
+    }
+}
