@@ -11,10 +11,22 @@ const BLOCKS: usize = 128 << 20;
 /// The part of `BLOCKS` that write buffers may take.
 const WRITE_BUFFERS: usize = 48 << 20;
 
-pub static BLOCK_CACHE: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(BLOCKS));
+pub static BLOCK_CACHE: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(part_of(BLOCKS)));
 pub static WRITE_BUFFER_MANAGER: LazyLock<WriteBufferManager> = LazyLock::new(|| {
-    WriteBufferManager::new_write_buffer_manager_with_cache(WRITE_BUFFERS, false, BLOCK_CACHE.clone())
+    WriteBufferManager::new_write_buffer_manager_with_cache(part_of(WRITE_BUFFERS), false, BLOCK_CACHE.clone())
 });
+
+static PROCESSES: AtomicUsize = AtomicUsize::new(1);
+
+/// Makes this process one of several that share the budget. Call it before the first store opens.
+pub fn divide_budget(processes: usize) {
+    // Any finer, and a part would not hold one write buffer.
+    PROCESSES.store(processes.clamp(1, 16), Relaxed);
+}
+
+fn part_of(bytes: usize) -> usize {
+    bytes / PROCESSES.load(Relaxed)
+}
 
 static USED: AtomicUsize = AtomicUsize::new(0);
 static SHARES: AtomicUsize = AtomicUsize::new(0);
@@ -32,7 +44,7 @@ impl Share {
     pub fn claim(&mut self, size: usize) -> bool {
         let growth = size.wrapping_sub(std::mem::replace(&mut self.0, size));
         let used = USED.fetch_add(growth, Relaxed).wrapping_add(growth);
-        used <= TABLES || size <= TABLES / SHARES.load(Relaxed)
+        used <= part_of(TABLES) || size <= part_of(TABLES) / SHARES.load(Relaxed)
     }
 }
 

@@ -7,6 +7,7 @@ mod sorted;
 mod store;
 mod table;
 
+pub use budget::divide_budget;
 pub use keyed::KeyedStore;
 pub use store::{Change, Store};
 
