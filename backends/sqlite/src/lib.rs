@@ -1,1 +1,57 @@
-//! Lambdas in SQLite SQL.
+//! Lambdas in SQLite's SQL.
+//!
+//! `check` compiles a derivation once, into the `program` that its shards share. For each document a `shard` binds
+//! `parameter`s, steps each `statement`, and turns each `row` into a document. Its tables are `state`, and `guard`
+//! keeps SQL from everything else.
+
+mod block;
+mod check;
+mod database;
+mod guard;
+mod lint;
+mod math;
+mod parameter;
+mod program;
+mod row;
+mod shard;
+mod shuffle;
+mod state;
+mod statement;
+mod stubs;
+mod tokens;
+
+use derivant_catalog::{Derivation, Diagnostics, Using};
+use derivant_lambda::{Backend, Generated, Limits, Program};
+use derivant_schema::Shape;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+pub struct Sqlite {
+    limits: Limits,
+}
+
+impl Sqlite {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits }
+    }
+}
+
+impl Backend for Sqlite {
+    fn handles(&self, derivation: &Derivation) -> bool {
+        matches!(derivation.using, Using::Sqlite { .. })
+    }
+
+    fn prepare(&self, derivation: &Arc<Derivation>, diagnostics: &mut Diagnostics) -> Option<Arc<dyn Program>> {
+        let Using::Sqlite { migrations } = &derivation.using else { return None };
+        let checked = check::check(derivation, migrations, self.limits, diagnostics).unwrap_or_else(|error| {
+            diagnostics.error(&derivation.task.span, format!("SQLite failed: {error:#}"), "while checking this");
+            None
+        });
+        Some(Arc::new(program::Shared(Arc::new(checked?))))
+    }
+
+    fn generate(&self, _: &Path, derivations: &[&Derivation], _: &BTreeMap<String, Shape>) -> Vec<Generated> {
+        derivations.iter().flat_map(|derivation| stubs::stubs(derivation)).collect()
+    }
+}

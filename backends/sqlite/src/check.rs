@@ -1,0 +1,165 @@
+//! Runs a derivation's migrations on an empty database and compiles its lambdas there, reporting all that is wrong.
+
+use crate::block::{Block, Checker};
+use crate::database::Database;
+use crate::guard::{self, Role};
+use crate::program::{Checked, Lambda, Migration, Query, ShuffleLambda};
+use crate::row::{Column, Layout};
+use crate::{lint, shuffle, state, tokens};
+use derivant_catalog::{Code, Derivation, Diagnostics, KeyType, Shuffle, Transform};
+use derivant_lambda::Limits;
+use derivant_schema::{Shape, Types};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// `None` if an error was reported.
+pub fn check(
+    derivation: &Arc<Derivation>,
+    migrations: &[Code],
+    limits: Limits,
+    diagnostics: &mut Diagnostics,
+) -> anyhow::Result<Option<Checked>> {
+    let (database, errors) = (Database::in_memory()?, diagnostics.errors());
+    let migrations = migrate(&database, migrations, limits, diagnostics)?;
+    // After a failed migration its tables are missing, and saying so of every lambda would hide the cause.
+    let reports_missing = diagnostics.errors() == errors;
+
+    let mut blocks = Vec::new();
+    let mut shuffles = Vec::new();
+    for transform in &derivation.transforms {
+        let Some(code) = &transform.lambda else {
+            diagnostics.error(&transform.span, format!("transform `{}` has no SQL", transform.name), "add a `lambda`");
+            continue;
+        };
+        let checker =
+            Checker { database: &database, role: Role::Lambda, code, transform: Some(transform), reports_missing };
+        let block = checker.block(diagnostics, |_| Ok(()));
+        lint::deletes(derivation, transform, code, &block, diagnostics);
+        blocks.push((code, block));
+        shuffles.push(match &transform.shuffle {
+            Shuffle::Lambda(code) => shuffle_lambda(derivation, transform, code, limits, diagnostics)?,
+            _ => None,
+        });
+    }
+    if diagnostics.errors() > errors {
+        return Ok(None);
+    }
+
+    let mut written: BTreeSet<String> = blocks.iter().flat_map(|(_, block)| block.access.writes.clone()).collect();
+    if !written.is_empty() {
+        written.insert("sqlite_sequence".into());
+    }
+    let shape = derivation.collection.write_schema.shape();
+    let lambdas = blocks.into_iter().map(|(code, block)| lambda(code, block, &written, shape)).collect();
+    let has_deferred_keys =
+        !database.texts("SELECT name FROM sqlite_schema WHERE sql LIKE '%deferred%'", [])?.is_empty();
+    Ok(Some(Checked { derivation: derivation.clone(), limits, migrations, lambdas, shuffles, has_deferred_keys }))
+}
+
+fn migrate(
+    database: &Rc<Database>,
+    migrations: &[Code],
+    limits: Limits,
+    diagnostics: &mut Diagnostics,
+) -> anyhow::Result<Vec<Migration>> {
+    let (mut checked, errors) = (Vec::new(), diagnostics.errors());
+    let Some(last) = migrations.last() else { return Ok(checked) };
+    let watchdog = database.watchdog(limits.time)?;
+    for code in migrations {
+        let reports_missing = diagnostics.errors() == errors;
+        let checker = Checker { database, role: Role::Migration, code, transform: None, reports_missing };
+        let block = checker.block(diagnostics, |statement| {
+            watchdog.enter();
+            let result = database.acting_as(Role::Migration, || statement.execute([])).0;
+            let timed_out = |_| format!("it ran past the time limit of {:?}", limits.time);
+            watchdog.leave(String::new).map_err(timed_out).and(result.map_err(|error| error.to_string()))
+        });
+        if let Err(cause) = database.check_deferred_keys() {
+            diagnostics.error(&code.span, format!("in this migration, {cause}"), "insert the row that it refers to");
+        }
+        let mut digest = Sha256::new();
+        for statement in tokens::split(&code.text) {
+            statement.iter().map(|token| token.text).chain([";"]).for_each(|text| digest.update([text, "\0"].concat()));
+        }
+        let queries = block.statements.into_iter().map(|statement| statement.query).collect();
+        checked.push(Migration { code: code.clone(), digest: hex::encode(&digest.finalize()[..16]), queries });
+    }
+    for table in database.tables()? {
+        if let Err(error) = state::Table::open(database, 0, &table) {
+            diagnostics.error(
+                &last.span,
+                format!("table `{table}` cannot be kept as state: {error}"),
+                "change the table",
+            );
+        }
+    }
+    Ok(checked)
+}
+
+fn lambda(code: &Code, mut block: Block<'_>, written: &BTreeSet<String>, shape: &Shape) -> Lambda {
+    let writes = !block.access.writes.is_empty();
+    let is_stateful =
+        writes || !block.access.reads.is_disjoint(written) || (block.access.reads_history && !written.is_empty());
+    // Savepoints around no writes do nothing, and a stateless lambda that failed would leave them open.
+    block
+        .statements
+        .retain(|statement| writes || !(statement.tokens.is_empty() || guard::is_savepoint(&statement.tokens)));
+    let rolls_back =
+        block.statements.iter().filter_map(|statement| statement.tokens.first()).any(|verb| verb.is("ROLLBACK"));
+    let queries =
+        block.statements.into_iter().map(|statement| (statement.query, Layout::new(&statement.columns, shape)));
+    Lambda { code: code.clone(), parameters: block.parameters, queries: queries.collect(), is_stateful, rolls_back }
+}
+
+fn shuffle_lambda(
+    derivation: &Derivation,
+    transform: &Transform,
+    code: &Code,
+    limits: Limits,
+    diagnostics: &mut Diagnostics,
+) -> anyhow::Result<Option<Arc<ShuffleLambda>>> {
+    let (database, errors) = (shuffle::database()?, diagnostics.errors());
+    let checker =
+        Checker { database: &database, role: Role::Shuffle, code, transform: Some(transform), reports_missing: true };
+    let mut block = checker.block(diagnostics, |_| Ok(()));
+    if diagnostics.errors() > errors || code.missing {
+        return Ok(None);
+    }
+    let name = &transform.name;
+    let only = block.statements.pop().filter(|only| block.statements.is_empty() && !only.columns.is_empty());
+    let Some(statement) = only else {
+        let message = format!("the shuffle lambda of transform `{name}` must be one `SELECT`");
+        diagnostics.error(&code.span, message, "select one row, whose columns are the key");
+        return Ok(None);
+    };
+    let query: Query = statement.query;
+    let (count, types) = (statement.columns.len(), derivation.shuffle_key_types.as_deref());
+    if let Some(types) = types.filter(|types| types.len() != count) {
+        let message = format!(
+            "the shuffle lambda of transform `{name}` selects {count} columns, but the shuffle key has {}",
+            types.len()
+        );
+        diagnostics.error(&query.place(code), message, "select one column for each of `shuffleKeyTypes`");
+        return Ok(None);
+    }
+    if shuffle::reads_clock(&database, &query.sql, limits)? {
+        let message = format!("the shuffle lambda of transform `{name}` reads the clock");
+        diagnostics.error(&query.place(code), message, guard::SAME_KEY);
+    }
+    let column = |(index, (name, parameter)): (usize, &(String, Option<usize>))| {
+        let wanted = types.map(|types| types[index]);
+        (Column::new(name, *parameter, wanted.map(|wanted| Shape::of(types_of(wanted))).as_ref()), wanted)
+    };
+    let columns = statement.columns.iter().enumerate().map(column).collect();
+    Ok(Some(Arc::new(ShuffleLambda { code: code.clone(), parameters: block.parameters, query, columns })))
+}
+
+pub fn types_of(key: KeyType) -> Types {
+    match key {
+        KeyType::Boolean => Types::BOOLEAN,
+        KeyType::Integer => Types::INTEGER,
+        KeyType::String => Types::STRING,
+    }
+}

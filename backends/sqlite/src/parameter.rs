@@ -1,0 +1,222 @@
+//! Parameters: which field each one names, and the SQL value that it has for a document.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use derivant_catalog::{Collection, Location, Projection, nearest};
+use derivant_doc::{Extractor, Json, Pointer, Tape, Value};
+use derivant_lambda::{Input, metadata};
+use rusqlite::types::ValueRef;
+use std::io::Write;
+use std::ops::Range;
+
+#[derive(Clone)]
+pub struct Parameter {
+    /// As the projection spells it, which names a column that is just this parameter.
+    pub field: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    Document(Extractor, Encoding),
+    PublishedAt,
+    Truncated,
+    Topic,
+    Partition,
+    Offset,
+    Key,
+    Headers,
+}
+
+/// What the schema says that a string holds.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Text,
+    Integer,
+    Number,
+    Base64,
+}
+
+const KAFKA: [(&str, Origin); 5] = [
+    ("_kafka/topic", Origin::Topic),
+    ("_kafka/partition", Origin::Partition),
+    ("_kafka/offset", Origin::Offset),
+    ("_kafka/key", Origin::Key),
+    ("_kafka/headers", Origin::Headers),
+];
+/// A tombstone has these, whatever the schema says.
+pub const META: [&str; 2] = ["_meta", "_meta/op"];
+
+impl Parameter {
+    /// `name` is as the SQL spells it. The error is a hint.
+    pub fn resolve(name: &str, source: &Collection) -> Result<Self, String> {
+        let bare = name.get(1..).unwrap_or_default();
+        let quoted = bare.strip_prefix("p::(").and_then(|rest| rest.strip_suffix(')'));
+        let field = quoted.map_or_else(|| bare.replace('$', "/"), String::from);
+        let stands_for = |(written, real): (char, char)| {
+            written == real || (written == '_' && (real.is_whitespace() || (real == '-' && quoted.is_none())))
+        };
+        let resembles = |projection: &&Projection| {
+            projection.field.chars().count() == field.chars().count()
+                && field.chars().zip(projection.field.chars()).all(stands_for)
+        };
+        let projections = &source.projections;
+        let exact = projections.binary_search_by(|projection| projection.field.cmp(&field)).ok();
+        if let Some(projection) = exact.map(|at| &projections[at]).or_else(|| projections.iter().find(resembles)) {
+            return Ok(Self::of(projection));
+        }
+        if let Some((_, origin)) = KAFKA.into_iter().find(|(known, _)| *known == field) {
+            return Ok(Self { field, origin });
+        }
+        if META.contains(&field.as_str()) || (source.infers && !field.starts_with("_kafka/")) {
+            let pointer = format!("/{field}").parse().unwrap_or_else(|_| Pointer::from_names(field.split('/')));
+            return Ok(Self { field, origin: Origin::Document(Extractor { pointer, default: None }, Encoding::Text) });
+        }
+        let fields = projections.iter().map(|projection| projection.field.as_str());
+        Err(match nearest(&field, fields.chain(KAFKA.iter().map(|(name, _)| *name)).chain(META)) {
+            Some(near) => format!("did you mean `{}`?", spell(near)),
+            None => "declare it in that collection's schema, or take it from `$flow_document`".into(),
+        })
+    }
+
+    fn of(projection: &Projection) -> Self {
+        let encoding = match (projection.shape.format.as_deref(), projection.shape.content_encoding.as_deref()) {
+            (Some("integer"), _) => Encoding::Integer,
+            (Some("number"), _) => Encoding::Number,
+            (_, Some(encoding)) if encoding.eq_ignore_ascii_case("base64") => Encoding::Base64,
+            _ => Encoding::Text,
+        };
+        let origin = match &projection.location {
+            Location::Document(extractor) => Origin::Document(extractor.clone(), encoding),
+            Location::PublishedAt => Origin::PublishedAt,
+            Location::Truncated => Origin::Truncated,
+        };
+        Self { field: projection.field.clone(), origin }
+    }
+}
+
+/// The parameter that names a field.
+pub fn spell(field: &str) -> String {
+    let field = field.replace(char::is_whitespace, "_");
+    if field.chars().all(|character| character.is_alphanumeric() || matches!(character, '_' | '-' | '/')) {
+        format!("${}", field.replace('/', "$").replace('-', "_"))
+    } else {
+        format!("$p::({field})")
+    }
+}
+
+/// A parameter's value. A range is of bytes that were built for it.
+#[derive(Clone)]
+pub enum Argument<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Real(f64),
+    /// With the value that it is, if it lies in the document.
+    String(&'a str, Option<Value<'a>>),
+    /// A number that the document holds as this string.
+    Numeric(ValueRef<'static>, Value<'a>),
+    Text(Range<usize>),
+    Blob(Range<usize>),
+}
+
+/// The values of a lambda's parameters for one document.
+#[derive(Default)]
+pub struct Arguments<'a> {
+    pub values: Vec<Argument<'a>>,
+    built: Vec<u8>,
+    scratch: Tape,
+}
+
+impl<'a> Arguments<'a> {
+    #[inline]
+    pub fn load(&mut self, parameters: &'a [Parameter], input: &Input<'a>) -> Result<(), String> {
+        self.values.clear();
+        self.built.clear();
+        for parameter in parameters {
+            let argument = match &parameter.origin {
+                Origin::Document(extractor, encoding) => match extractor.find(input.doc) {
+                    None => Argument::Null,
+                    Some(value) => match (value.json(), encoding) {
+                        (Json::Null, _) => Argument::Null,
+                        (Json::Bool(value), _) => Argument::Bool(value),
+                        (Json::Int(value), _) => Argument::Integer(value),
+                        (Json::Float(value), _) => Argument::Real(value),
+                        (Json::BigInt(_), _) => return Err(too_wide(extractor)),
+                        (Json::String(text), Encoding::Text) => Argument::String(text, Some(value)),
+                        (Json::String(text), _) => self.decode(text, value, *encoding),
+                        (Json::Array(_) | Json::Object(_), _) => self.build(|built| value.write_sorted(built)),
+                    },
+                },
+                origin => self.metadata(origin, input),
+            };
+            self.values.push(argument);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> ValueRef<'_> {
+        match &self.values[index] {
+            Argument::Null => ValueRef::Null,
+            Argument::Bool(value) => ValueRef::Integer((*value).into()),
+            Argument::Integer(value) => ValueRef::Integer(*value),
+            Argument::Real(value) => ValueRef::Real(*value),
+            Argument::String(text, _) => ValueRef::Text(text.as_bytes()),
+            Argument::Numeric(number, _) => *number,
+            Argument::Text(range) => ValueRef::Text(&self.built[range.clone()]),
+            Argument::Blob(range) => ValueRef::Blob(&self.built[range.clone()]),
+        }
+    }
+
+    fn build(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Argument<'a> {
+        let start = self.built.len();
+        write(&mut self.built);
+        Argument::Text(start..self.built.len())
+    }
+
+    fn decode(&mut self, text: &'a str, value: Value<'a>, encoding: Encoding) -> Argument<'a> {
+        let start = self.built.len();
+        let decoded = match encoding {
+            Encoding::Text => None,
+            Encoding::Integer => text.parse().ok().map(|number| Argument::Numeric(ValueRef::Integer(number), value)),
+            Encoding::Number => text.parse().ok().map(|number| Argument::Numeric(ValueRef::Real(number), value)),
+            Encoding::Base64 => {
+                STANDARD.decode_vec(text, &mut self.built).ok().map(|_| Argument::Blob(start..self.built.len()))
+            }
+        };
+        decoded.unwrap_or(Argument::String(text, Some(value)))
+    }
+
+    fn metadata(&mut self, origin: &Origin, input: &Input<'a>) -> Argument<'a> {
+        self.scratch.clear();
+        let json = match origin {
+            Origin::Document(..) | Origin::Truncated => return Argument::Bool(false),
+            Origin::Topic => return Argument::String(input.topic, None),
+            Origin::Partition => return Argument::Integer(input.partition.into()),
+            Origin::Offset => return Argument::Integer(input.record.offset()),
+            Origin::PublishedAt => {
+                // SQL sees nine digits after the point.
+                return self.build(|built| {
+                    _ = write!(built, "{}", metadata::published_at(input.record.timestamp()));
+                    built.pop();
+                    built.extend_from_slice(b"000000Z");
+                });
+            }
+            Origin::Key => match input.record.key().map(str::from_utf8) {
+                None => return Argument::Null,
+                Some(Ok(text)) => return Argument::String(text, None),
+                Some(Err(_)) => metadata::bytes(input.record.key(), &mut self.scratch),
+            },
+            Origin::Headers => metadata::headers(input.record, &mut self.scratch),
+        };
+        let start = self.built.len();
+        self.scratch.get(json).write_sorted(&mut self.built);
+        Argument::Text(start..self.built.len())
+    }
+}
+
+#[cold]
+fn too_wide(extractor: &Extractor) -> String {
+    format!("{} is an integer beyond SQLite's 64 bits", extractor.pointer)
+}

@@ -1,0 +1,138 @@
+//! One shard's connection, running lambdas on documents.
+
+use crate::database::Database;
+use crate::guard::Role;
+use crate::parameter::Arguments;
+use crate::program::{Checked, Lambda, Query};
+use crate::state::State;
+use crate::statement::Statement;
+use derivant_doc::Tape;
+use derivant_lambda::{Fault, Input, Instance, Outputs, ShardSpec, Undo, Watchdog};
+use derivant_state::Store;
+use rusqlite::ErrorCode;
+use std::rc::Rc;
+use std::sync::Arc;
+
+const FILE: &str = "state.sqlite";
+
+pub struct Shard {
+    program: Arc<Checked>,
+    database: Rc<Database>,
+    /// `None` with no migrations, and so no tables.
+    state: Option<State>,
+    /// By transform, once started.
+    statements: Vec<Vec<Statement>>,
+    watchdog: Watchdog,
+    scratch: Tape,
+}
+
+impl Shard {
+    /// Tables that no lambda writes still have a changelog, so that a migration runs once and the rows of a
+    /// transform since removed stay. They need no file.
+    pub fn open(program: Arc<Checked>, spec: &ShardSpec) -> anyhow::Result<Self> {
+        let path = spec.dir.as_ref().map(|dir| dir.join(FILE));
+        let database = match path.filter(|path| program.is_stateful() || path.exists()) {
+            Some(path) => Database::open(&path)?,
+            None => Database::in_memory()?,
+        };
+        let state = (!program.migrations.is_empty()).then(|| database.watch(State::open(&database))).transpose()?;
+        let watchdog = database.watchdog(program.limits.time)?;
+        Ok(Self { program, database, state, statements: Vec::new(), watchdog, scratch: Tape::default() })
+    }
+
+    fn prepare(&mut self) -> anyhow::Result<()> {
+        self.statements.clear();
+        if let Some(state) = &mut self.state {
+            state.start(&self.program)?;
+        }
+        for lambda in &self.program.lambdas {
+            let statements = lambda.queries.iter().map(|(query, _)| Statement::prepare(&self.database, &query.sql));
+            self.statements.push(self.database.acting_as(Role::Lambda, || statements.collect::<Result<_, _>>()).0?);
+        }
+        Ok(())
+    }
+
+    /// Leaves in `taken` how many inputs are done.
+    fn run(&mut self, inputs: &[Input<'_>], outputs: &mut Outputs, taken: &mut usize) -> Result<(), Fault> {
+        let (program, database) = (&*self.program, &*self.database);
+        let mut arguments = Arguments::default();
+        for (index, input) in inputs.iter().enumerate() {
+            self.watchdog.tick();
+            let lambda = &program.lambdas[input.transform];
+            let blame = |query: Option<&Query>, cause: &str| blame(index, lambda, query, cause);
+            arguments.load(&lambda.parameters, input).map_err(|cause| blame(None, &cause))?;
+            for ((query, layout), statement) in lambda.queries.iter().zip(&mut self.statements[input.transform]) {
+                let failed = |error: rusqlite::Error| match is_caused_by_record(&error, database) {
+                    true => blame(Some(query), &error.to_string()),
+                    false => database.fault(anyhow::Error::new(error).context(query.place(&lambda.code).to_string())),
+                };
+                let mut rows = statement.query(query.slots.iter().map(|&slot| arguments.get(slot))).map_err(failed)?;
+                while rows.step().map_err(failed)? {
+                    let mark = outputs.tape.mark();
+                    match layout.write(&rows, &arguments, &mut self.scratch, &mut outputs.tape) {
+                        Ok(doc) => outputs.emit(index, doc)?,
+                        Err(cause) => {
+                            outputs.tape.truncate(mark);
+                            return Err(blame(Some(query), &cause));
+                        }
+                    }
+                }
+            }
+            if program.has_deferred_keys {
+                database.check_deferred_keys().map_err(|cause| blame(None, cause))?;
+            }
+            *taken += 1;
+            if outputs.is_full() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn blame(input: usize, lambda: &Lambda, query: Option<&Query>, cause: &str) -> Fault {
+    let place = query.map_or_else(|| lambda.code.span.clone(), |query| query.place(&lambda.code));
+    Fault::Record { input, cause: format!("{place}: {cause}") }
+}
+
+/// Whether the same record would fail again, and the transaction has survived it.
+#[cold]
+pub fn is_caused_by_record(error: &rusqlite::Error, database: &Database) -> bool {
+    use ErrorCode::*;
+    let code = error.sqlite_error_code();
+    matches!(code, Some(Unknown | ConstraintViolation | TypeMismatch | TooBig)) && !database.is_autocommit()
+}
+
+impl Instance for Shard {
+    fn store(&mut self) -> Option<&mut dyn Store> {
+        self.state.as_mut().map(|state| state as _)
+    }
+
+    fn start(&mut self) -> Result<(), Fault> {
+        self.prepare().map_err(|error| self.database.fault(error))
+    }
+
+    fn process(&mut self, inputs: &[Input<'_>], outputs: &mut Outputs) -> Result<usize, Fault> {
+        let (database, mut taken) = (self.database.clone(), 0);
+        self.watchdog.enter();
+        let (result, _) = database.acting_as(Role::Lambda, || self.run(inputs, outputs, &mut taken));
+        if let Some(state) = &mut self.state {
+            state.worked(result.is_err() || self.program.lambdas.iter().any(|lambda| lambda.rolls_back));
+        }
+        self.watchdog.leave(|| {
+            let transform = inputs.get(taken).or(inputs.last()).map_or(0, |input| input.transform);
+            let place = &self.program.lambdas[transform].code.span;
+            format!("transform `{}` ({place})", self.program.derivation.transforms[transform].name)
+        })?;
+        result.map(|()| taken)
+    }
+
+    fn flush(&mut self, _: &mut Outputs) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn undo(&mut self) -> Option<&mut dyn Undo> {
+        self.state.as_mut().filter(|_| self.program.is_stateful()).map(|state| state as _)
+    }
+}

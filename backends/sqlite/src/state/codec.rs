@@ -1,0 +1,103 @@
+//! The bytes of changelog entries. A key starts with its kind, and a value with a byte of version and flags.
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::types::ValueRef;
+
+/// Then a table's id and the row's key. The value is its other columns.
+pub const ROW: u8 = b'r';
+/// Then a table's id, big-endian, so that an old table's removal sorts before its successor.
+pub const TABLE: u8 = b't';
+pub const MIGRATIONS: &[u8] = b"m";
+pub const SEQUENCES: &[u8] = b"s";
+
+pub const VERSION: u8 = 1;
+/// The row's key columns lead its value, since they are not spelt as in its key.
+pub const WITH_KEY: u8 = 0x80;
+
+const NULL: u8 = 0;
+const REAL: u8 = 1;
+const TEXT: u8 = 2;
+const BLOB: u8 = 3;
+/// Plus the count of its bytes.
+const INTEGER: u8 = 4;
+
+#[inline]
+pub fn write(value: ValueRef<'_>, out: &mut Vec<u8>) {
+    match value {
+        ValueRef::Null => out.push(NULL),
+        ValueRef::Integer(number) => {
+            let zigzag = ((number << 1) ^ (number >> 63)) as u64;
+            let length = 8 - zigzag.leading_zeros() as usize / 8;
+            out.push(INTEGER + length as u8);
+            // Copying all eight and dropping some is quicker than a copy of unknown length.
+            out.extend_from_slice(&zigzag.to_le_bytes());
+            out.truncate(out.len() - 8 + length);
+        }
+        ValueRef::Real(number) => {
+            out.push(REAL);
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+            out.push(if matches!(value, ValueRef::Text(_)) { TEXT } else { BLOB });
+            write(ValueRef::Integer(bytes.len() as i64), out);
+            out.extend_from_slice(bytes);
+        }
+    }
+}
+
+/// Appends the values that `bytes` holds.
+#[inline]
+pub fn read_all<'a>(mut bytes: &'a [u8], out: &mut Vec<ValueRef<'a>>) -> Result<()> {
+    while !bytes.is_empty() {
+        out.push(read(&mut bytes).context("a changelog entry is malformed")?);
+    }
+    Ok(())
+}
+
+#[inline]
+fn read<'a>(bytes: &mut &'a [u8]) -> Option<ValueRef<'a>> {
+    Some(match *bytes.split_off_first()? {
+        NULL => ValueRef::Null,
+        REAL => ValueRef::Real(f64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),
+        tag @ (TEXT | BLOB) => {
+            let length = read_integer(*bytes.split_off_first()?, bytes)?;
+            let content = bytes.split_off(..usize::try_from(length).ok()?)?;
+            if tag == TEXT { ValueRef::Text(content) } else { ValueRef::Blob(content) }
+        }
+        tag => ValueRef::Integer(read_integer(tag, bytes)?),
+    })
+}
+
+#[inline]
+fn read_integer(tag: u8, bytes: &mut &[u8]) -> Option<i64> {
+    let length = tag.checked_sub(INTEGER).filter(|length| *length <= 8)?;
+    let zigzag = bytes.split_off(..length.into())?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
+    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+/// A value's flags, and the rest of it.
+#[inline]
+pub fn open(value: &[u8]) -> Result<(u8, &[u8])> {
+    let Some((first, rest)) = value.split_first() else { bail!("a changelog entry is empty") };
+    let version = first & !WITH_KEY;
+    ensure!(version == VERSION, "the changelog's format has version {version}, and this Derivant reads {VERSION}");
+    Ok((first & WITH_KEY, rest))
+}
+
+pub fn table_key(id: u32) -> Vec<u8> {
+    [TABLE].into_iter().chain(id.to_be_bytes()).collect()
+}
+
+pub fn table_id(key: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(key.strip_prefix(&[TABLE])?.try_into().ok()?))
+}
+
+pub fn to_json(entry: &impl serde::Serialize) -> Result<Vec<u8>> {
+    let mut value = vec![VERSION];
+    serde_json::to_writer(&mut value, entry)?;
+    Ok(value)
+}
+
+pub fn from_json<T: serde::de::DeserializeOwned>(value: &[u8]) -> Result<T> {
+    serde_json::from_slice(open(value)?.1).context("a changelog entry is malformed")
+}

@@ -1,0 +1,159 @@
+//! The rows touched since the last commit, from SQLite's pre-update hook. The hook is not told of rollbacks, so a
+//! mark says where to look, and not what is there.
+
+use super::table::{KeyColumn, RowKey, Table};
+use crate::database::Database;
+use crate::statement;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use rusqlite::ffi;
+use rusqlite::types::ValueRef;
+use std::cell::{RefCell, RefMut};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::hash::BuildHasher;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+/// The last thing that was done to a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Touch {
+    Removed,
+    /// With key columns spelt as in its key.
+    Written,
+    WrittenInexactly,
+}
+
+pub struct Mark {
+    /// Of its key among the others, which starts where the previous mark's ends.
+    end: usize,
+    /// An index into the tables that are watched.
+    pub table: u32,
+    /// Whether the row was there at the last commit.
+    pub existed: bool,
+    pub touch: Touch,
+}
+
+#[derive(Default)]
+pub struct Marks {
+    tables: Vec<(CString, RowKey)>,
+    keys: Vec<u8>,
+    marks: Vec<Mark>,
+    /// Each mark's position and hash, which spares a look at its key for all but a true match.
+    index: HashTable<(u32, u32)>,
+    hasher: foldhash::fast::RandomState,
+    /// The hook could not read a key, so the changelog would miss a row.
+    pub failed: bool,
+}
+
+impl Marks {
+    /// In the order in which the rows were first touched, each with its changelog key.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Mark)> {
+        self.marks.iter().scan(0, |start, mark| Some((&self.keys[std::mem::replace(start, mark.end)..mark.end], mark)))
+    }
+
+    pub fn clear(&mut self) {
+        // Clearing costs by capacity, and so one large transaction must not slow all the small ones after it.
+        let kept = 4 * self.marks.len().max(256);
+        self.index.clear();
+        if self.index.capacity() > 4 * kept {
+            self.index = HashTable::with_capacity(kept);
+            (self.keys, self.marks) = Default::default();
+        }
+        self.keys.clear();
+        self.marks.clear();
+    }
+
+    /// `value` gives a key column of the row, as it was or as it will be.
+    #[inline]
+    fn mark<'a>(&mut self, table: usize, is_old: bool, mut value: impl FnMut(&KeyColumn) -> Option<ValueRef<'a>>) {
+        let start = self.keys.len();
+        let mut value = |column: &KeyColumn| {
+            value(column).unwrap_or_else(|| {
+                self.failed = true;
+                ValueRef::Null
+            })
+        };
+        let touch = match self.tables[table].1.write(|_, column| value(column), &mut self.keys) {
+            _ if is_old => Touch::Removed,
+            true => Touch::Written,
+            false => Touch::WrittenInexactly,
+        };
+        let (keys, marks) = (&self.keys, &self.marks);
+        let hash = self.hasher.hash_one(&keys[start..]) as u32;
+        let is_same = |&(at, other): &(u32, u32)| {
+            let at = at as usize;
+            other == hash
+                && keys[at.checked_sub(1).map_or(0, |before| marks[before].end)..marks[at].end] == keys[start..]
+        };
+        // The table takes bits from both ends of a hash.
+        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        match self.index.entry(widen(hash), is_same, |(_, hash)| widen(*hash)) {
+            Entry::Occupied(entry) => {
+                self.marks[entry.get().0 as usize].touch = touch;
+                self.keys.truncate(start);
+            }
+            Entry::Vacant(entry) => {
+                entry.insert((self.marks.len() as u32, hash));
+                self.marks.push(Mark { end: self.keys.len(), table: table as u32, existed: is_old, touch });
+            }
+        }
+    }
+}
+
+/// Marks rows until it is dropped. It must exist before a statement is prepared: only then does SQLite visit each
+/// row for a `DELETE` with no `WHERE`.
+pub struct Hook {
+    database: Rc<Database>,
+    marks: Rc<RefCell<Marks>>,
+}
+
+impl Hook {
+    pub fn install(database: &Rc<Database>, tables: &[Table]) -> anyhow::Result<Self> {
+        let tables = tables.iter().map(|table| Ok((CString::new(table.name.as_str())?, table.key.clone())));
+        let marks = Rc::new(RefCell::new(Marks { tables: tables.collect::<anyhow::Result<_>>()?, ..Marks::default() }));
+        // SAFETY: `drop` removes the hook before `marks` is freed.
+        unsafe { ffi::sqlite3_preupdate_hook(database.raw(), Some(on_update), Rc::as_ptr(&marks).cast_mut().cast()) };
+        Ok(Self { database: database.clone(), marks })
+    }
+
+    /// No table of the user's may be written while this is held.
+    pub fn marks(&self) -> RefMut<'_, Marks> {
+        self.marks.borrow_mut()
+    }
+}
+
+impl Drop for Hook {
+    fn drop(&mut self) {
+        // SAFETY: the connection is open.
+        unsafe { ffi::sqlite3_preupdate_hook(self.database.raw(), None, null_mut()) };
+    }
+}
+
+unsafe extern "C" fn on_update(
+    marks: *mut c_void,
+    connection: *mut ffi::sqlite3,
+    operation: c_int,
+    _schema: *const c_char,
+    table: *const c_char,
+    old_rowid: i64,
+    new_rowid: i64,
+) {
+    // SAFETY: `marks` is what `install` passed, and SQLite passes a terminated name.
+    let (mut marks, table) = unsafe { ((*marks.cast::<RefCell<Marks>>()).borrow_mut(), CStr::from_ptr(table)) };
+    let Some(table) = marks.tables.iter().position(|(name, _)| name.as_c_str() == table) else { return };
+    let read = |column: &KeyColumn, is_old: bool| {
+        let Some(index) = column.index else {
+            return Some(ValueRef::Integer(if is_old { old_rowid } else { new_rowid }));
+        };
+        let (get, mut value) =
+            (if is_old { ffi::sqlite3_preupdate_old } else { ffi::sqlite3_preupdate_new }, null_mut());
+        // SAFETY: this runs inside the hook, and the value is copied before the hook returns.
+        unsafe { (get(connection, index, &mut value) == ffi::SQLITE_OK).then(|| statement::read(value)) }
+    };
+    if operation != ffi::SQLITE_INSERT {
+        marks.mark(table, true, |column| read(column, true));
+    }
+    if operation != ffi::SQLITE_DELETE {
+        marks.mark(table, false, |column| read(column, false));
+    }
+}

@@ -1,0 +1,284 @@
+//! A shard's tables as a cache of a compacted changelog.
+//!
+//! | Entry      | Holds                                               | Is written                         |
+//! |------------|-----------------------------------------------------|------------------------------------|
+//! | table      | its name, and the SQL of it and its indexes         | once, before any of its rows       |
+//! | row        | its columns                                         | at each commit that touched it     |
+//! | migrations | a digest of each one applied; the views and triggers | by each migration                  |
+//! | sequences  | all of `sqlite_sequence`                            | at each commit that changed it     |
+//!
+//! Compaction moves an entry that is written again behind others, so rows must never depend on one. Hence a table's
+//! entry never changes: a migration that touches the table removes that entry and its rows, and logs all anew under
+//! an id never used before. Views, triggers and sequences take effect only in `start`, when the restore is over.
+
+mod cache;
+mod codec;
+mod marks;
+mod migrate;
+mod table;
+
+pub use table::Table;
+
+use crate::database::{Database, quote};
+use crate::guard::{OURS, Role};
+use crate::statement::Statement;
+use anyhow::{Result, bail, ensure};
+use codec::{MIGRATIONS, ROW, SEQUENCES, VERSION};
+use derivant_lambda::{Fault, Outputs, Undo};
+use derivant_state::{Change, Store};
+use marks::{Hook, Touch};
+use migrate::Definition;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// The marker's key in our table, which otherwise holds the changelog's entries that are not rows.
+const MARKER: &[u8] = b"marker";
+/// SQLite writes each changed page at each of its commits, so one of them covers all of ours in this time. After a
+/// crash, the changelog gives back the rest.
+const SAVE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct State {
+    database: Rc<Database>,
+    /// The content of our table.
+    entries: BTreeMap<Vec<u8>, Vec<u8>>,
+    tables: Vec<Table>,
+    /// `None` while restoring.
+    hook: Option<Hook>,
+    sequences: Option<Statement>,
+    pending: Pending,
+    marker: Option<Vec<u8>>,
+    saved_at: Option<Instant>,
+    share: cache::Share,
+}
+
+/// What has happened since the last commit, besides marks.
+#[derive(Default)]
+struct Pending {
+    has_work: bool,
+    /// Some writes may have been taken back.
+    has_rollback: bool,
+    has_savepoint: bool,
+    entries: BTreeSet<Vec<u8>>,
+    /// Tables from this id on are logged whole.
+    first_new_table: Option<u32>,
+    /// The keys of the rows of tables that are gone, and the length of each.
+    retired: (Vec<u8>, Vec<u32>),
+}
+
+impl State {
+    pub fn open(database: &Rc<Database>) -> Result<Self> {
+        let mut select = database.prepare(&format!("SELECT key, value FROM {OURS}"))?;
+        let mut entries: BTreeMap<Vec<u8>, Vec<u8>> =
+            select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
+        let marker = entries.remove(MARKER);
+        let mut tables = Vec::new();
+        for (id, value) in entries.iter().filter_map(|(key, value)| Some((codec::table_id(key)?, value))) {
+            tables.push(Table::open(database, id, &codec::from_json::<Definition>(value)?.name)?);
+        }
+        let (database, pending, mut share) = (database.clone(), Pending::default(), cache::Share::default());
+        share.renew(&database)?;
+        let mut state =
+            Self { database, entries, tables, hook: None, sequences: None, pending, marker, saved_at: None, share };
+        state.suspend()?;
+        Ok(state)
+    }
+
+    /// Told after lambdas have run.
+    pub fn worked(&mut self, may_have_rolled_back: bool) {
+        self.pending.has_work = true;
+        self.pending.has_rollback |= may_have_rolled_back;
+    }
+
+    /// Makes a write to a table do nothing else, as restoring needs.
+    fn suspend(&mut self) -> Result<()> {
+        (self.hook, self.sequences) = (None, None);
+        self.database.set_db_config(SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
+        for kind in ["trigger", "view"] {
+            for name in self.database.texts("SELECT name FROM sqlite_schema WHERE type = ?1", [kind])? {
+                self.database.execute_batch(&format!("DROP {kind} {}", quote(&name)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs SQL from the changelog, which is held to the rules of the migration that it came from.
+    fn define(&self, sql: &str) -> Result<()> {
+        Ok(self.database.acting_as(Role::Migration, || self.database.execute_batch(sql)).0?)
+    }
+
+    fn keep(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        match value {
+            Some(value) => {
+                self.database.execute(&format!("REPLACE INTO {OURS} VALUES (?1, ?2)"), (key, value))?;
+                self.entries.insert(key.into(), value.into())
+            }
+            None => {
+                self.database.execute(&format!("DELETE FROM {OURS} WHERE key = ?1"), [key])?;
+                self.entries.remove(key)
+            }
+        };
+        Ok(())
+    }
+
+    fn keep_and_log(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.pending.entries.insert(key.into());
+        self.keep(key, value)
+    }
+
+    /// Ends the transaction's work.
+    fn settle(&mut self) -> Result<()> {
+        ensure!(!self.database.is_autocommit(), "SQLite has rolled back the transaction");
+        if std::mem::take(&mut self.pending.has_savepoint) {
+            self.database.execute_batch(&format!("RELEASE {OURS}"))?;
+        }
+        let Some(sequences) = &mut self.sequences else { return Ok(()) };
+        let (mut rows, mut value) = (sequences.query([])?, vec![VERSION]);
+        while rows.step()? {
+            (0..2).for_each(|column| codec::write(rows.get(column), &mut value));
+        }
+        drop(rows);
+        if self.entries.get(SEQUENCES) != Some(&value) {
+            self.keep_and_log(SEQUENCES, Some(&value))?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if let Some(marker) = self.marker.clone() {
+            self.keep(MARKER, Some(&marker))?;
+            self.database.execute_batch("COMMIT; BEGIN")?;
+            self.share.renew(&self.database)?;
+            self.saved_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        if self.hook.is_some() {
+            self.suspend()?;
+        }
+        self.pending.has_work = true;
+        let mut values = Vec::new();
+        for change in changes {
+            if change.key.first() == Some(&ROW) {
+                // With no table, it is a row of one that is removed later on.
+                if let Some(table) = self.tables.iter_mut().find(|table| table.owns(change.key)) {
+                    table.apply(*change, &mut values)?;
+                }
+                continue;
+            }
+            change.value.map(codec::open).transpose()?;
+            match codec::table_id(change.key) {
+                Some(id) => self.apply_table(id, change.value)?,
+                None if [MIGRATIONS, SEQUENCES].contains(&change.key) => {}
+                None => bail!("the changelog has an entry that no SQL derivation wrote; `reset` the derivation"),
+            }
+            self.keep(change.key, change.value)?;
+        }
+        Ok(())
+    }
+
+    fn apply_table(&mut self, id: u32, value: Option<&[u8]>) -> Result<()> {
+        if let Some(at) = self.tables.iter().position(|table| table.id == id) {
+            let old = self.tables.remove(at);
+            self.database.execute_batch(&format!("DROP TABLE {}", quote(&old.name)))?;
+        }
+        if let Some(definition) = value.map(codec::from_json::<Definition>).transpose()? {
+            definition.sql.iter().try_for_each(|sql| self.define(sql))?;
+            self.tables.push(Table::open(&self.database, id, &definition.name)?);
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, report: &mut dyn FnMut(Change<'_>)) -> Result<()> {
+        self.settle()?;
+        for key in &self.pending.entries {
+            report(Change { key, value: self.entries.get(key).map(Vec::as_slice) });
+        }
+        let mut retired = self.pending.retired.0.as_slice();
+        for &length in &self.pending.retired.1 {
+            report(Change { key: retired.split_off(..length as usize).unwrap_or_default(), value: None });
+        }
+        let first_new = self.pending.first_new_table.unwrap_or(u32::MAX);
+        self.tables.iter_mut().filter(|table| table.id >= first_new).try_for_each(|table| table.scan(report))?;
+
+        let Some(marks) = self.hook.as_ref().map(Hook::marks) else { return Ok(()) };
+        ensure!(!marks.failed, "SQLite did not give the key of a changed row");
+        let (mut values, mut entry) = (Vec::new(), Vec::new());
+        for (key, mark) in marks.iter() {
+            let table = &mut self.tables[mark.table as usize];
+            // With nothing taken back, the last touch tells whether the row is there.
+            let value = match (mark.touch, self.pending.has_rollback) {
+                _ if table.id >= first_new => continue,
+                (Touch::Removed, false) => None,
+                (Touch::Written, false) if table.is_set() => Some(&[VERSION][..]),
+                _ => table.read(key, &mut values, &mut entry)?,
+            };
+            if value.is_some() || mark.existed {
+                report(Change { key, value });
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, marker: &[u8]) -> Result<()> {
+        self.settle()?;
+        self.hook.iter().for_each(|hook| hook.marks().clear());
+        (self.pending, self.marker) = (Pending::default(), Some(marker.into()));
+        if self.saved_at.is_none_or(|at| at.elapsed() >= SAVE_INTERVAL) { self.save() } else { Ok(()) }
+    }
+}
+
+impl Store for State {
+    fn marker(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.marker.clone())
+    }
+
+    fn wipe(&mut self) -> Result<()> {
+        (self.hook, self.marker) = (None, None);
+        *self = self.database.watch(self.database.clear().and_then(|()| Self::open(&self.database)))?;
+        Ok(())
+    }
+
+    fn restore(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        self.database.clone().watch(self.apply(changes))
+    }
+
+    fn changes(&mut self, report: &mut dyn FnMut(Change<'_>)) -> Result<()> {
+        self.database.clone().watch(self.report(report))
+    }
+
+    fn commit(&mut self, marker: &[u8]) -> Result<()> {
+        self.database.clone().watch(self.finish(marker))
+    }
+
+    fn size(&mut self) -> u64 {
+        self.database.size()
+    }
+}
+
+impl Undo for State {
+    fn mark(&mut self, _: &mut Outputs) -> Result<(), Fault> {
+        let sql = match std::mem::replace(&mut self.pending.has_savepoint, true) {
+            true => format!("RELEASE {OURS}; SAVEPOINT {OURS}"),
+            false => format!("SAVEPOINT {OURS}"),
+        };
+        self.database.execute_batch(&sql).map_err(|error| self.database.fault(error.into()))
+    }
+
+    fn revert(&mut self) -> Result<(), Fault> {
+        self.pending.has_rollback = true;
+        self.database.execute_batch(&format!("ROLLBACK TO {OURS}")).map_err(|error| self.database.fault(error.into()))
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if !self.pending.has_work && self.database.is_file() && !self.database.is_autocommit() {
+            // Without this the file is as an earlier commit left it, which costs only a longer restore.
+            _ = self.save();
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! One table's rows, to and from changelog entries.
+
+use super::codec::{self, ROW, VERSION, WITH_KEY};
+use crate::database::{Database, quote};
+use crate::row::whole;
+use crate::statement::{Rows, Statement};
+use anyhow::{Context, Result, ensure};
+use derivant_state::Change;
+use rusqlite::types::ValueRef;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Collation {
+    Binary,
+    NoCase,
+    RightTrim,
+}
+
+#[derive(Clone, Copy)]
+pub struct KeyColumn {
+    /// Among the table's columns. `None` is the rowid.
+    pub index: Option<i32>,
+    collation: Collation,
+}
+
+/// How a table's rows are told apart.
+#[derive(Clone)]
+pub struct RowKey {
+    prefix: Vec<u8>,
+    pub columns: Vec<KeyColumn>,
+}
+
+impl RowKey {
+    /// Appends the one spelling that all keys share which SQLite holds equal. Tells whether it is the row's own.
+    #[inline]
+    pub fn write<'a>(&self, mut value: impl FnMut(usize, &KeyColumn) -> ValueRef<'a>, out: &mut Vec<u8>) -> bool {
+        out.extend_from_slice(&self.prefix);
+        let mut exact = true;
+        for (position, column) in self.columns.iter().enumerate() {
+            match value(position, column) {
+                ValueRef::Real(number) if let Some(number) = whole(number) => {
+                    codec::write(ValueRef::Integer(number), out);
+                    exact = false;
+                }
+                ValueRef::Text(text) if column.collation == Collation::RightTrim => {
+                    let spaces = text.iter().rev().take_while(|&&byte| byte == b' ').count();
+                    codec::write(ValueRef::Text(&text[..text.len() - spaces]), out);
+                    exact &= spaces == 0;
+                }
+                ValueRef::Text(text) if column.collation == Collation::NoCase => {
+                    codec::write(ValueRef::Text(text), out);
+                    let start = out.len() - text.len();
+                    let folded = &mut out[start..];
+                    folded.make_ascii_lowercase();
+                    // Past a NUL, this collation compares only lengths.
+                    folded.iter_mut().skip_while(|byte| **byte != 0).for_each(|byte| *byte = 0);
+                    exact &= folded == text;
+                }
+                other => codec::write(other, out),
+            }
+        }
+        exact
+    }
+
+    /// Appends a row of key columns and then others, and returns where its key ends and its value starts.
+    #[inline]
+    fn write_entry(&self, row: &Rows, width: usize, out: &mut Vec<u8>) -> usize {
+        let exact = self.write(|position, _| row.get(position), out);
+        let value_start = out.len();
+        out.push(if exact { VERSION } else { VERSION | WITH_KEY });
+        (if exact { self.columns.len() } else { 0 }..width).for_each(|column| codec::write(row.get(column), out));
+        value_start
+    }
+}
+
+pub struct Table {
+    pub id: u32,
+    pub name: String,
+    pub key: RowKey,
+    /// Key columns and then the others, without generated ones.
+    width: usize,
+    scan: Statement,
+    select: Statement,
+    replace: Statement,
+    delete: Statement,
+}
+
+impl Table {
+    pub fn open(database: &Rc<Database>, id: u32, name: &str) -> Result<Self> {
+        let (key, key_names) = key_of(database, name)?;
+        let mut others = database.texts("SELECT name FROM pragma_table_xinfo(?1) WHERE hidden = 0", [name])?;
+        others.retain(|other| !key_names.contains(other));
+        let columns: Vec<String> = key_names.iter().chain(&others).map(|column| quote(column)).collect();
+        let matches = key.iter().zip(&columns).map(|(key, column)| match key.collation {
+            _ if key.index.is_none() => format!("{column} = ?"),
+            Collation::Binary => format!("{column} = ? COLLATE BINARY"),
+            Collation::NoCase => format!("{column} = ? COLLATE NOCASE"),
+            Collation::RightTrim => format!("{column} = ? COLLATE RTRIM"),
+        });
+        let (table, matches, list) = (quote(name), matches.collect::<Vec<_>>().join(" AND "), columns.join(", "));
+        let places = vec!["?"; columns.len()].join(", ");
+        let mut prefix = vec![ROW];
+        codec::write(ValueRef::Integer(id.into()), &mut prefix);
+        Ok(Self {
+            id,
+            name: name.into(),
+            key: RowKey { prefix, columns: key },
+            width: columns.len(),
+            scan: Statement::prepare(database, &format!("SELECT {list} FROM {table}"))?,
+            select: Statement::prepare(database, &format!("SELECT {list} FROM {table} WHERE {matches}"))?,
+            replace: Statement::prepare(database, &format!("REPLACE INTO {table} ({list}) VALUES ({places})"))?,
+            delete: Statement::prepare(database, &format!("DELETE FROM {table} WHERE {matches}"))?,
+        })
+    }
+
+    /// Whether a row is nothing but its key.
+    pub fn is_set(&self) -> bool {
+        self.width == self.key.columns.len()
+    }
+
+    #[inline]
+    pub fn owns(&self, key: &[u8]) -> bool {
+        key.starts_with(&self.key.prefix)
+    }
+
+    pub fn scan(&mut self, report: &mut dyn FnMut(Change<'_>)) -> Result<()> {
+        let (mut rows, mut entry) = (self.scan.query([])?, Vec::new());
+        while rows.step()? {
+            entry.clear();
+            let value_start = self.key.write_entry(&rows, self.width, &mut entry);
+            report(Change { key: &entry[..value_start], value: Some(&entry[value_start..]) });
+        }
+        Ok(())
+    }
+
+    /// The value of the row with this key, if there is one. `values` and `entry` are scratch space.
+    #[inline]
+    pub fn read<'k, 'e>(
+        &mut self,
+        key: &'k [u8],
+        values: &mut Vec<ValueRef<'k>>,
+        entry: &'e mut Vec<u8>,
+    ) -> Result<Option<&'e [u8]>> {
+        values.clear();
+        codec::read_all(&key[self.key.prefix.len()..], values)?;
+        let mut rows = self.select.query(values.iter().copied())?;
+        if !rows.step()? {
+            return Ok(None);
+        }
+        entry.clear();
+        let value_start = self.key.write_entry(&rows, self.width, entry);
+        Ok(Some(&entry[value_start..]))
+    }
+
+    /// `REPLACE` may push out another row that has the same unique value. That row has changed since, so a later
+    /// entry brings it back.
+    #[inline]
+    pub fn apply<'a>(&mut self, change: Change<'a>, values: &mut Vec<ValueRef<'a>>) -> Result<()> {
+        values.clear();
+        let value = change.value.map(codec::open).transpose()?;
+        if !matches!(value, Some((WITH_KEY, _))) {
+            codec::read_all(&change.key[self.key.prefix.len()..], values)?;
+        }
+        let Some((_, columns)) = value else { return Ok(self.delete.execute(values.iter().copied())?) };
+        codec::read_all(columns, values)?;
+        ensure!(values.len() == self.width, "a changelog entry does not fit table `{}`", self.name);
+        Ok(self.replace.execute(values.iter().copied())?)
+    }
+}
+
+/// The columns that identify a row, and their names.
+fn key_of(database: &Database, table: &str) -> Result<(Vec<KeyColumn>, Vec<String>)> {
+    // Only a table without rowids answers this pragma, with its primary key.
+    let mut primary = database.prepare("SELECT cid, upper(coll), name FROM pragma_index_xinfo(?1) WHERE key")?;
+    let columns = primary.query_map([table], |row| {
+        let collation = match row.get::<_, String>(1)?.as_str() {
+            "NOCASE" => Collation::NoCase,
+            "RTRIM" => Collation::RightTrim,
+            _ => Collation::Binary,
+        };
+        Ok((KeyColumn { index: row.get(0)?, collation }, row.get::<_, String>(2)?))
+    })?;
+    let (columns, names): (Vec<_>, Vec<_>) = columns.collect::<Result<_, _>>()?;
+    if !columns.is_empty() {
+        return Ok((columns, names));
+    }
+    // A primary key with no index of its own is the rowid.
+    let alias = "SELECT name FROM pragma_table_xinfo(?1)
+                 WHERE pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk')";
+    let taken = database.texts("SELECT lower(name) FROM pragma_table_xinfo(?1)", [table])?;
+    let free = || ["rowid", "_rowid_", "oid"].map(String::from).into_iter().find(|name| !taken.contains(name));
+    let name =
+        database.texts(alias, [table])?.pop().or_else(free).context("its columns hide every name of its rowid")?;
+    Ok((vec![KeyColumn { index: None, collation: Collation::Binary }], vec![name]))
+}
