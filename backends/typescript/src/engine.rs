@@ -1,0 +1,334 @@
+//! One JavaScript runtime with a derivation's module loaded, and calls into `guest/driver.ts` under the limits.
+
+use crate::heap::Heap;
+use crate::host::{self, Host, Lent};
+use crate::modules::{DRIVER, Modules};
+use crate::web;
+use anyhow::{Context, anyhow};
+use deno_core::error::{CoreError, CoreErrorKind, JsError};
+use deno_core::{Extension, JsRuntime, OpDecl, PollEventLoopOptions, RuntimeOptions, v8};
+use derivant_catalog::Span;
+use derivant_doc::Doc;
+use derivant_lambda::{Fault, Input, Limits, Outputs, Watchdog};
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
+
+const OPS: &[OpDecl] = &[
+    host::op_receive(),
+    host::op_received_text(),
+    host::op_shape(),
+    host::op_define_name(),
+    host::op_emit(),
+    host::op_state_get(),
+    host::op_state_set(),
+    host::op_state_delete(),
+    host::op_state_scan(),
+    host::op_published_at(),
+    host::op_kafka(),
+    web::op_log(),
+    web::op_random_uuid(),
+    web::op_atob(),
+    web::op_btoa(),
+    web::op_encoding(),
+    web::op_decode_text(),
+    web::op_url(),
+    web::op_parse_query(),
+    web::op_write_query(),
+];
+
+/// Small enough to stay in the processor's cache, and for its text to be born in V8's young generation.
+const FEED_BYTES: usize = 128 << 10;
+const MAX_MESSAGE_BYTES: usize = 2000;
+const MAX_PLACES: usize = 4;
+
+/// All that it takes to start an engine for a derivation.
+#[derive(Clone)]
+pub struct Script {
+    pub task: String,
+    pub modules: Modules,
+    /// The name of each transform's function or method.
+    pub names: Vec<String>,
+    pub limits: Limits,
+}
+
+/// An exception, and the user's lines that it passed through, innermost first.
+pub struct Thrown {
+    pub message: String,
+    pub places: Vec<Span>,
+}
+
+impl fmt::Display for Thrown {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)?;
+        self.places.iter().enumerate().try_for_each(|(depth, place)| {
+            write!(formatter, "{} {place}", if depth == 0 { ", at" } else { ", called from" })
+        })
+    }
+}
+
+pub enum Failure {
+    Thrown(Thrown),
+    /// A limit was passed, or the failure is not the call's own.
+    Fault(Fault),
+}
+
+impl Failure {
+    /// For a call that no one record is to blame for.
+    pub fn stop(self, culprit: &str) -> Fault {
+        match self {
+            Self::Thrown(thrown) => Fault::Stop(anyhow!("{culprit} failed: {thrown}")),
+            Self::Fault(Fault::Record { cause, .. }) => Fault::Stop(anyhow!("{culprit} failed: {cause}")),
+            Self::Fault(fault) => fault,
+        }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Fault(Fault::Stop(error))
+    }
+}
+
+/// The fields are dropped in order: JavaScript holds the watchdog's counter, and V8 posts tasks to tokio.
+pub struct Engine {
+    driver: Option<v8::Global<v8::Object>>,
+    runtime: JsRuntime,
+    tokio: tokio::runtime::Runtime,
+    watchdog: Watchdog,
+    time_limit: Duration,
+    heap: Arc<Heap>,
+    modules: Modules,
+    /// The most inputs to feed at once. It shrinks when calls end early, since the rest are then encoded again.
+    stride: usize,
+    /// Changes places with an empty one in the runtime for the length of a call.
+    pub host: Host,
+}
+
+/// Makes an isolate its thread's current one. Between calls none is, so a thread may hold several, in any order.
+struct Entered(v8::UnsafeRawIsolatePtr);
+
+impl Entered {
+    fn new(runtime: &mut JsRuntime) -> Self {
+        // SAFETY: an engine stays on its thread, and `drop` exits again.
+        unsafe {
+            runtime.v8_isolate().enter();
+            Self(runtime.v8_isolate().as_raw_isolate_ptr())
+        }
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: this is a local of a call on the engine, so the isolate is alive and current.
+        unsafe { v8::Isolate::from_raw_isolate_ptr(self.0).exit() }
+    }
+}
+
+impl Engine {
+    /// Runs the module's top level.
+    pub fn start(script: &Script) -> Result<Self, Failure> {
+        let mut engine = Self::new(script).context("cannot start the JavaScript engine")?;
+        let limits = serde_json::json!({
+            "depth": derivant_doc::MAX_DEPTH, "documents": Outputs::MAX_PER_INPUT, "bytes": Outputs::MAX_BYTES_PER_INPUT
+        });
+        let request = serde_json::json!({"url": script.modules.main.as_str(), "names": script.names, "limits": limits});
+        engine.ask("load", &[Doc::from(&request)], "the module's top level")?;
+        Ok(engine)
+    }
+
+    fn new(script: &Script) -> anyhow::Result<Self> {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let heap = Heap::new(script.limits.heap);
+        let mut runtime = tokio.block_on(async {
+            JsRuntime::try_new(RuntimeOptions {
+                module_loader: Some(Rc::new(script.modules.clone())),
+                extensions: vec![Extension { name: "derivant", ops: OPS.into(), ..Extension::default() }],
+                create_params: Some(heap.create_params()),
+                ..RuntimeOptions::default()
+            })
+            .map_err(|error| anyhow!("{error}"))
+        })?;
+        heap.guard(&mut runtime);
+        runtime.op_state().borrow_mut().put(web::Task(script.task.clone()));
+        runtime.op_state().borrow_mut().put(Host::new());
+        let isolate = runtime.v8_isolate().thread_safe_handle();
+        let watchdog = Watchdog::new(script.limits.time, move || _ = isolate.terminate_execution())?;
+        // SAFETY: a new isolate is entered, and `Engine::drop` enters it again for its disposal.
+        unsafe { runtime.v8_isolate().exit() };
+        let (modules, host) = (script.modules.clone(), Host::new());
+        let mut engine = Self {
+            driver: None,
+            runtime,
+            tokio,
+            watchdog,
+            time_limit: script.limits.time,
+            heap,
+            modules,
+            stride: usize::MAX,
+            host,
+        };
+        engine.load_driver()?;
+        Ok(engine)
+    }
+
+    fn load_driver(&mut self) -> anyhow::Result<()> {
+        let runtime = &mut self.runtime;
+        let _entered = Entered::new(runtime);
+        {
+            unsafe extern "C" fn keep(_: *mut std::ffi::c_void, _: usize, _: *mut std::ffi::c_void) {}
+            let counter = self.watchdog.progress().as_ptr().cast();
+            // SAFETY: the counter is four bytes that stay in place, and the watchdog outlives the runtime.
+            let store = unsafe { v8::ArrayBuffer::new_backing_store_from_ptr(counter, 4, keep, std::ptr::null_mut()) };
+            deno_core::scope!(scope, runtime);
+            let buffer = v8::ArrayBuffer::with_backing_store(scope, &store.make_shared());
+            let name = v8::String::new(scope, "progress").context("out of memory")?;
+            scope.get_current_context().global(scope).set(scope, name.into(), buffer.into());
+        }
+        let url = DRIVER.parse()?;
+        let driver = self.tokio.block_on(async {
+            let id = runtime.load_side_es_module(&url).await?;
+            let evaluated = Box::pin(runtime.mod_evaluate(id));
+            runtime.with_event_loop_promise(evaluated, PollEventLoopOptions::default()).await?;
+            runtime.get_module_namespace(id)
+        });
+        self.driver = Some(driver.map_err(|error| anyhow!("{error}"))?);
+        Ok(())
+    }
+
+    /// The index of the input that the last call was working on when it ended.
+    pub fn progress(&self) -> usize {
+        self.watchdog.progress().load(Relaxed) as usize
+    }
+
+    /// Runs the driver's `transform` or `shuffle` on some inputs from `first` on. [`Engine::progress`] tells how many.
+    pub fn feed(
+        &mut self,
+        export: &str,
+        inputs: &[Input<'_>],
+        first: usize,
+        outputs: &mut Outputs,
+        culprit: &dyn Fn(usize) -> String,
+    ) -> Result<(), Failure> {
+        let (message, mut end) = (&mut self.host.message, first);
+        message.clear();
+        message.number(first as f64);
+        message.number(0.0);
+        while let Some(input) = inputs.get(end).filter(|_| end - first < self.stride && message.size() < FEED_BYTES) {
+            message.number(input.transform as f64);
+            message.value(input.doc);
+            end += 1;
+        }
+        message.words[3] = end as f64;
+        self.watchdog.progress().store(first as u32, Relaxed);
+        let outcome = self.call(export, inputs, outputs, culprit);
+        let taken = self.progress() + 1 - first;
+        self.stride = if first + taken < end { 2 * taken } else { self.stride.max(2 * taken) };
+        outcome
+    }
+
+    /// Calls an export of the driver with `request`, and returns what that sent.
+    pub fn ask(&mut self, export: &str, request: &[Doc], culprit: &str) -> Result<Outputs, Failure> {
+        let mut replies = Outputs::default();
+        self.host.message.clear();
+        request.iter().for_each(|value| self.host.message.value(value.root()));
+        self.call(export, &[], &mut replies, &|_| culprit.to_owned()).map(|()| replies)
+    }
+
+    /// Calls an export of the driver with the host's message, and awaits it. `culprit` gets an input's index.
+    pub fn call(
+        &mut self,
+        export: &str,
+        inputs: &[Input<'_>],
+        outputs: &mut Outputs,
+        culprit: &dyn Fn(usize) -> String,
+    ) -> Result<(), Failure> {
+        let _entered = Entered::new(&mut self.runtime);
+        let function = self.export(export).context("the JavaScript engine has stopped")?;
+        // SAFETY: the loan is ended below. A panic on the way drops the engine without running JavaScript.
+        self.host.inputs = unsafe { Lent::new(inputs) };
+        std::mem::swap(&mut self.host.outputs, outputs);
+        self.swap_host();
+        self.watchdog.enter();
+        let outcome = self.run(&function);
+        self.swap_host();
+        std::mem::swap(&mut self.host.outputs, outputs);
+        self.host.inputs = Lent::default();
+
+        let input = self.progress();
+        let culprit = || culprit(input);
+        self.watchdog.leave(culprit).map_err(Failure::Fault)?;
+        if self.heap.is_overrun() {
+            let mebibytes = self.heap.limit >> 20;
+            return Err(anyhow!("{} ran past the memory limit of {mebibytes} MiB for one shard", culprit()).into());
+        }
+        match (outcome, self.host.fault.take()) {
+            (_, Some(fault)) => Err(Failure::Fault(fault)),
+            (Ok(Ok(())), _) => Ok(()),
+            (Ok(Err(error)), _) => Err(Failure::Thrown(self.thrown(&error))),
+            (Err(error), _) => Err(match error.into_kind() {
+                CoreErrorKind::Js(error) => anyhow!("work that nothing awaited failed: {}", self.thrown(&error)).into(),
+                error => anyhow!("{} failed: {error}", culprit()).into(),
+            }),
+        }
+    }
+
+    fn export(&mut self, name: &str) -> Option<v8::Global<v8::Function>> {
+        deno_core::scope!(scope, self.runtime);
+        let name = v8::String::new(scope, name)?;
+        let export = v8::Local::new(scope, self.driver.as_ref()?).get(scope, name.into())?;
+        Some(v8::Global::new(scope, export.try_cast::<v8::Function>().ok()?))
+    }
+
+    fn swap_host(&mut self) {
+        std::mem::swap(self.runtime.op_state().borrow_mut().borrow_mut(), &mut self.host);
+    }
+
+    /// The inner error is the function's own.
+    fn run(&mut self, function: &v8::Global<v8::Function>) -> Result<Result<(), Box<JsError>>, CoreError> {
+        let (runtime, limit) = (&mut self.runtime, self.time_limit);
+        self.tokio.block_on(async {
+            let mut call = pin!(runtime.call(function));
+            let settled = poll_fn(|context| {
+                let threw = call.as_mut().poll(context);
+                if let Poll::Ready(Err(error)) = threw {
+                    return Poll::Ready(Ok(Err(error)));
+                }
+                // Even after a plain call, since promise jobs and V8's own tasks run here.
+                let is_idle = runtime.poll_event_loop(context, PollEventLoopOptions::default())?.is_ready();
+                match if threw.is_ready() { threw } else { call.as_mut().poll(context) } {
+                    Poll::Pending if is_idle => {
+                        Poll::Ready(Err(failure("it awaits a promise that nothing can settle")))
+                    }
+                    settled => settled.map(|result| Ok(result.map(drop))),
+                }
+            });
+            let late = |_| Err(failure(format!("it waited past the time limit of {limit:?} for one call")));
+            tokio::time::timeout(limit, settled).await.unwrap_or_else(late)
+        })
+    }
+
+    fn thrown(&self, error: &JsError) -> Thrown {
+        let message = error.exception_message.trim_start_matches("Uncaught ").trim_start_matches("(in promise) ");
+        let mut places = self.modules.places(error.stack.as_deref().unwrap_or_default());
+        places.dedup_by(|left, right| left.range == right.range && left.file.path == right.file.path);
+        places.truncate(MAX_PLACES);
+        Thrown { message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(), places }
+    }
+}
+
+fn failure(message: impl Into<std::borrow::Cow<'static, str>>) -> CoreError {
+    deno_error::JsErrorBox::generic(message).into()
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // SAFETY: an isolate must be current to be disposed of, which the runtime's own `drop` does next.
+        unsafe { self.runtime.v8_isolate().enter() }
+    }
+}

@@ -1,0 +1,85 @@
+//! What `derivant generate` writes: each derivation's types, `deno.json`, and stubs for missing modules.
+
+use crate::types::{declare, member};
+use derivant_catalog::{Code, Derivation, Shuffle, Transform};
+use derivant_lambda::Generated;
+use derivant_lambda::naming::{camel_case, pascal_case};
+use derivant_schema::Shape;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+const FOLDER: &str = "flow_generated/typescript";
+/// Ends with the class `IDerivation`, which each derivation adds its methods to.
+const INTERFACE: &str = include_str!("interface.ts");
+
+pub fn files(root: &Path, modules: &[(&Derivation, &Code)], inferred: &BTreeMap<String, Shape>) -> Vec<Generated> {
+    let mut files = Vec::new();
+    for &(derivation, module) in modules {
+        let path = root.join(FOLDER).join(format!("{}.ts", derivation.collection.name));
+        files.push(Generated { path, text: types(derivation, inferred), overwrite: true });
+        if module.missing {
+            files.push(Generated { path: module.path.clone(), text: stub(derivation), overwrite: false });
+        }
+    }
+    if !modules.is_empty() {
+        // Estuary's modules override `flush` and `startCommit` without saying so.
+        let settings = serde_json::json!({
+            "imports": {"flow/": format!("./{FOLDER}/")},
+            "compilerOptions": {"noImplicitOverride": false},
+        });
+        files.push(Generated { path: root.join("deno.json"), text: format!("{settings:#}\n"), overwrite: false });
+    }
+    files
+}
+
+fn source_type(transform: &Transform) -> String {
+    format!("Source{}", pascal_case(&transform.name))
+}
+
+fn types(derivation: &Derivation, inferred: &BTreeMap<String, Shape>) -> String {
+    let collection = &derivation.collection;
+    let mut sections = vec![
+        "// Written by `derivant generate`, which overwrites it.\n// deno-lint-ignore-file no-explicit-any\n"
+            .to_owned(),
+        declare("Document", collection.write_schema.shape(), &format!("A document of {}.", collection.name)),
+    ];
+    let mut methods = String::new();
+    for transform in &derivation.transforms {
+        let (source, name) = (&transform.source.collection, source_type(transform));
+        let summary = format!("A document of {}, as transform {} reads it.", source.name, transform.name);
+        sections.push(declare(&name, &source.shape_with(inferred.get(&source.name)), &summary));
+        methods +=
+            &format!("\n  abstract {}(read: {{ doc: {name} }}): Document[];\n", member(&camel_case(&transform.name)));
+    }
+    sections.push(format!("{}{methods}}}\n", INTERFACE.trim_end().trim_end_matches('}')));
+    sections.join("\n")
+}
+
+fn function(name: &str, signature: &str) -> String {
+    let body = format!(
+        "{signature} {{\n  throw new Error({});\n}}\n",
+        serde_json::json!(format!("{name} is not written yet"))
+    );
+    if member(name) == name && !oxc::syntax::keyword::is_reserved_keyword(name) {
+        format!("\nexport function {name}{body}")
+    } else {
+        let local = format!("lambda{}", pascal_case(name));
+        format!("\nfunction {local}{body}export {{ {local} as {} }};\n", serde_json::json!(name))
+    }
+}
+
+fn stub(derivation: &Derivation) -> String {
+    let sources: Vec<_> = derivation.transforms.iter().map(source_type).collect();
+    let path = serde_json::json!(format!("flow/{}.ts", derivation.collection.name));
+    let mut text = format!("import type {{ Context, Document, {} }} from {path};\n", sources.join(", "));
+    let mut shuffles = BTreeSet::new();
+    for (transform, source) in derivation.transforms.iter().zip(sources) {
+        text += &function(&camel_case(&transform.name), &format!("(doc: {source}, ctx: Context): Document[]"));
+        if let Shuffle::Lambda(code) = &transform.shuffle
+            && shuffles.insert(code.text.trim())
+        {
+            text += &function(code.text.trim(), &format!("(doc: {source}): unknown[]"));
+        }
+    }
+    text
+}

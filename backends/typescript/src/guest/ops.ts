@@ -1,0 +1,42 @@
+// The host's functions. They are taken before any module of the user's runs, and then hidden.
+
+interface Ops {
+  op_receive(words: Float64Array): number;
+  op_received_text(): string;
+  op_shape(id: number): string[];
+  op_define_name(name: string): void;
+  op_emit(words: Float64Array, length: number, text: string): void;
+  op_state_get(input: number, name: string, words: Float64Array): number;
+  op_state_set(input: number, name: string, words: Float64Array, start: number, text: string): void;
+  op_state_delete(input: number, name: string): void;
+  op_state_scan(input: number, prefix: string): void;
+  op_published_at(input: number): string;
+  op_kafka(input: number): void;
+  op_log(level: string, message: string): void;
+  op_random_uuid(): string;
+  op_atob(text: string): string;
+  op_btoa(text: string): string;
+  op_encoding(label: string): string;
+  op_decode_text(encoding: string, bytes: Uint8Array, fatal: boolean, keepBom: boolean): string;
+  op_url(href: string, base: string | null, part: string, value: string): Record<string, string> | null;
+  op_parse_query(query: string): [string, string][];
+  op_write_query(pairs: [string, string][]): string;
+}
+
+interface Core {
+  ops: Ops;
+  encode(text: string): Uint8Array;
+  structuredClone<T>(value: T): T;
+  createTimer(run: () => void, after: number, args: undefined, repeat: boolean, keepsAlive: boolean): object;
+  cancelTimer(timer: object): void;
+}
+
+const host = globalThis as unknown as { Deno: { core: Core }; progress: ArrayBuffer };
+
+export const core = host.Deno.core;
+export const ops = core.ops;
+/** Holds the index of the input being worked on. The host and its watchdog read it. */
+export const progress = new Uint32Array(host.progress);
+
+// WebAssembly's memory would lie outside the heap limit.
+for (const name of ["Deno", "__bootstrap", "progress", "WebAssembly"]) Reflect.deleteProperty(globalThis, name);

@@ -1,0 +1,84 @@
+//! The limit on a shard's memory: its JavaScript heap, and its array buffers, which lie outside that.
+
+use deno_core::{JsRuntime, v8};
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+/// V8 aborts the process if it cannot have a buffer as small as this.
+const ALWAYS_GRANTED: usize = 64;
+/// V8 also aborts if the allocation that reached the limit fails, so the limit gives way by more than any can take.
+const ROOM_TO_STOP: usize = 4 << 30;
+
+pub struct Heap {
+    pub limit: usize,
+    buffers: AtomicUsize,
+    buffer_refused: AtomicBool,
+    overrun: AtomicBool,
+}
+
+impl Heap {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, buffers: 0.into(), buffer_refused: false.into(), overrun: false.into() })
+    }
+
+    pub fn create_params(self: &Arc<Self>) -> v8::CreateParams {
+        static CALLS: v8::RustAllocatorVtable<Heap> = v8::RustAllocatorVtable {
+            allocate,
+            allocate_uninitialized: allocate,
+            free,
+            drop: release,
+            #[cfg(feature = "v8")]
+            max_allocation_size: None,
+        };
+        // SAFETY: the allocator owns this count of the `Arc` until `release`.
+        let allocator = unsafe { v8::new_rust_allocator(Arc::into_raw(self.clone()), &CALLS) };
+        v8::CreateParams::default().heap_limits(0, self.limit).array_buffer_allocator(allocator.make_shared())
+    }
+
+    /// Ends the running call when the heap reaches its limit.
+    pub fn guard(self: &Arc<Self>, runtime: &mut JsRuntime) {
+        let (heap, isolate) = (self.clone(), runtime.v8_isolate().thread_safe_handle());
+        runtime.add_near_heap_limit_callback(move |limit, _| {
+            heap.overrun.store(true, Relaxed);
+            isolate.terminate_execution();
+            limit + ROOM_TO_STOP
+        });
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        self.overrun.load(Relaxed) || self.buffer_refused.load(Relaxed)
+    }
+}
+
+fn layout(size: usize) -> Option<Layout> {
+    Layout::from_size_align(size.max(1), 16).ok()
+}
+
+unsafe extern "C" fn allocate(heap: &Heap, size: usize) -> *mut c_void {
+    // After a refusal the engine collects garbage and asks again.
+    if size > ALWAYS_GRANTED {
+        let refused = heap.buffers.load(Relaxed).saturating_add(size) > heap.limit;
+        heap.buffer_refused.store(refused, Relaxed);
+        if refused {
+            return std::ptr::null_mut();
+        }
+    }
+    heap.buffers.fetch_add(size, Relaxed);
+    // SAFETY: the layout's size is not zero.
+    layout(size).map_or(std::ptr::null_mut(), |layout| unsafe { alloc_zeroed(layout) }.cast())
+}
+
+unsafe extern "C" fn free(heap: &Heap, data: *mut c_void, size: usize) {
+    if let Some(layout) = layout(size).filter(|_| !data.is_null()) {
+        heap.buffers.fetch_sub(size, Relaxed);
+        // SAFETY: the engine hands back what `allocate` gave it, with the same size.
+        unsafe { dealloc(data.cast(), layout) }
+    }
+}
+
+unsafe extern "C" fn release(heap: *const Heap) {
+    // SAFETY: this is the pointer from `create_params`, and the engine releases it once.
+    drop(unsafe { Arc::from_raw(heap) });
+}

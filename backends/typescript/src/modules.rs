@@ -1,0 +1,163 @@
+//! A derivation's module and all that it imports, read once. The engine can load these, and nothing else.
+
+use crate::transpile::{SyntaxError, Transpiled, transpile};
+use deno_core::error::ModuleLoaderError;
+use deno_core::{
+    ModuleLoadOptions, ModuleLoadReferrer, ModuleLoadResponse, ModuleLoader, ModuleSource, ModuleSourceCode,
+    ModuleType, RequestedModuleType, ResolutionKind,
+};
+use derivant_catalog::{Code, Diagnostics, File, Span};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use url::Url;
+
+pub const DRIVER: &str = "derivant:/driver.ts";
+const FLOW: &str = "derivant:/flow.ts";
+
+/// Our own modules, by URL.
+static GUEST: LazyLock<BTreeMap<&str, String>> = LazyLock::new(|| {
+    let sources = [
+        (DRIVER, include_str!("guest/driver.ts")),
+        (FLOW, include_str!("guest/flow.ts")),
+        ("derivant:/globals.ts", include_str!("guest/globals.ts")),
+        ("derivant:/ops.ts", include_str!("guest/ops.ts")),
+        ("derivant:/reader.ts", include_str!("guest/reader.ts")),
+        ("derivant:/url.ts", include_str!("guest/url.ts")),
+        ("derivant:/writer.ts", include_str!("guest/writer.ts")),
+    ];
+    let strip = |source| transpile(source, true).ok().expect("the tests run these sources").code;
+    sources.into_iter().map(|(url, source)| (url, strip(source))).collect()
+});
+
+struct Module {
+    source: Code,
+    /// `None` for JSON.
+    transpiled: Option<Transpiled>,
+}
+
+#[derive(Clone)]
+pub struct Modules {
+    pub main: Url,
+    by_url: Arc<BTreeMap<Url, Module>>,
+}
+
+fn resolve(specifier: &str, referrer: &Url) -> Result<Url, (String, &'static str)> {
+    let refuse = |what, hint| Err((format!("`{specifier}` is {what}, which a module cannot import"), hint));
+    let is_relative = specifier.starts_with("./") || specifier.starts_with("../");
+    match referrer.join(if specifier.starts_with("flow/") { FLOW } else { specifier }) {
+        Ok(url) if is_relative || url.as_str() == FLOW => Ok(url),
+        _ if specifier.contains("://") => {
+            refuse("a URL", "save that code beside the module, and import `./its-file.ts`")
+        }
+        _ => {
+            refuse("not a relative path", "import a neighbouring file, as in `./helpers.ts`; packages are not fetched")
+        }
+    }
+}
+
+fn read(url: &Url, main: &Code) -> Result<Code, (String, &'static str)> {
+    let path = url.to_file_path().map_err(|()| (format!("`{url}` is not a file"), "import a neighbouring file"))?;
+    let nearby = main.path.parent().and_then(|folder| path.strip_prefix(folder).ok());
+    let shown = nearby.map_or(path.clone(), |nearby| Path::new(&main.span.file.name).with_file_name(nearby));
+    let name = shown.display().to_string();
+    if !path.extension().is_some_and(|extension| ["ts", "mts", "js", "mjs", "json"].iter().any(|e| extension == *e)) {
+        return Err((format!("cannot import `{name}`"), "give the file's whole name, ending in .ts, .js or .json"));
+    }
+    let text = std::fs::read_to_string(&path)
+        .map_err(|error| (format!("cannot read `{name}`: {error}"), "paths start from the importing file"))?;
+    let span = Span { range: 0..text.len(), file: Arc::new(File { path: path.clone(), name, text: text.clone() }) };
+    Ok(Code { text, path, inline: false, missing: false, span })
+}
+
+fn compile(source: &Code) -> Result<Option<Transpiled>, Vec<SyntaxError>> {
+    match source.path.extension().filter(|_| !source.inline).and_then(|extension| extension.to_str()) {
+        Some("json") => serde_json::from_str::<serde::de::IgnoredAny>(&source.text).map(|_| None).map_err(|error| {
+            let line = source.text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len);
+            let at = line.sum::<usize>() + error.column().saturating_sub(1);
+            vec![SyntaxError { range: at..at, message: error.to_string(), hint: "this is not valid JSON".into() }]
+        }),
+        extension => transpile(&source.text, !matches!(extension, Some("js" | "mjs"))).map(Some),
+    }
+}
+
+impl Modules {
+    /// `None` if a file has an error.
+    pub fn read(main: &Code, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let errors = diagnostics.errors();
+        let Ok(main_url) = Url::from_file_path(&main.path).and_then(|url| Url::parse(url.as_str()).map_err(drop))
+        else {
+            diagnostics.error(&main.span, "the module has no absolute path", "load the catalog from a file");
+            return None;
+        };
+        let (mut by_url, mut unread) = (BTreeMap::new(), vec![(main_url.clone(), main.clone())]);
+        while let Some((url, source)) = unread.pop() {
+            let transpiled = compile(&source).unwrap_or_else(|errors| {
+                for error in errors {
+                    diagnostics.error(&source.span_of(error.range), error.message, error.hint);
+                }
+                None
+            });
+            for (specifier, range) in transpiled.iter().flat_map(|transpiled| &transpiled.imports) {
+                let found = resolve(specifier, &url).and_then(|import| {
+                    let is_known = import == url || by_url.contains_key(&import) || import.as_str() == FLOW;
+                    if !is_known && unread.iter().all(|(other, _)| *other != import) {
+                        let source = read(&import, main)?;
+                        unread.push((import, source));
+                    }
+                    Ok(())
+                });
+                if let Err((message, hint)) = found {
+                    diagnostics.error(&source.span_of(range.clone()), message, hint);
+                }
+            }
+            by_url.insert(url, Module { source, transpiled });
+        }
+        (diagnostics.errors() == errors).then(|| Self { main: main_url, by_url: Arc::new(by_url) })
+    }
+
+    /// The user's lines in a stack trace, innermost first.
+    pub fn places(&self, stack: &str) -> Vec<Span> {
+        let place = |frame: &str| {
+            let mut parts = frame[frame.find("file://")?..].trim_end_matches(')').rsplitn(3, ':');
+            let (column, line) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            let Module { source, transpiled } = self.by_url.get(&Url::parse(parts.next()?).ok()?)?;
+            Some(source.span_of(transpiled.as_ref()?.origin(&source.text, line, column)?))
+        };
+        stack.lines().filter(|line| line.trim_start().starts_with("at ")).filter_map(place).collect()
+    }
+}
+
+impl ModuleLoader for Modules {
+    fn resolve(&self, specifier: &str, referrer: &str, _: ResolutionKind) -> Result<Url, ModuleLoaderError> {
+        let failure = |message: String| ModuleLoaderError::type_error(message);
+        match Url::parse(referrer) {
+            _ if specifier == self.main.as_str() => Ok(self.main.clone()),
+            Ok(referrer) if specifier != DRIVER => resolve(specifier, &referrer).map_err(|error| failure(error.0)),
+            _ if specifier == DRIVER => Url::parse(DRIVER).map_err(|error| failure(error.to_string())),
+            _ => Err(failure(format!("cannot import `{specifier}` from here"))),
+        }
+    }
+
+    fn load(&self, url: &Url, _: Option<&ModuleLoadReferrer>, options: ModuleLoadOptions) -> ModuleLoadResponse {
+        let found = match self.by_url.get(url) {
+            Some(Module { transpiled: Some(transpiled), .. }) => {
+                Some((ModuleType::JavaScript, transpiled.code.clone()))
+            }
+            Some(json) if options.requested_module_type == RequestedModuleType::Json => {
+                Some((ModuleType::Json, json.source.text.clone()))
+            }
+            Some(json) => {
+                let text = serde_json::Value::from(json.source.text.as_str());
+                Some((ModuleType::JavaScript, format!("export default JSON.parse({text});")))
+            }
+            None => GUEST.get(url.as_str()).map(|code| (ModuleType::JavaScript, code.clone())),
+        };
+        ModuleLoadResponse::Sync(match found {
+            Some((kind, code)) => Ok(ModuleSource::new(kind, ModuleSourceCode::String(code.into()), url, None)),
+            None => {
+                Err(ModuleLoaderError::type_error(format!("`{url}` can be imported only by an `import` statement")))
+            }
+        })
+    }
+}
