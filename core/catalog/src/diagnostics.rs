@@ -132,7 +132,9 @@ fn masked(file: &File) -> String {
     if !file.path.extension().is_some_and(|extension| ["sql", "py", "ts"].iter().any(|code| extension == *code)) {
         for found in SECRET.captures_iter(&file.text) {
             let secrets = found.iter().skip(1).flatten();
-            for secret in secrets.filter(|secret| !secret.as_str().trim_start_matches(['"', '\'', '$']).starts_with('{')) {
+            for secret in
+                secrets.filter(|secret| !secret.as_str().trim_start_matches(['"', '\'', '$']).starts_with('{'))
+            {
                 text.replace_range(secret.range(), &"*".repeat(secret.len()));
             }
         }
@@ -150,7 +152,8 @@ pub fn nearest<'a, S: AsRef<str> + ?Sized + 'a>(
     let reach = (name.chars().count() / 3).clamp(1, 3);
     let scored = candidates.into_iter().map(AsRef::as_ref).filter_map(|candidate: &str| {
         let folded = fold(candidate);
-        let distance = (folded.len().abs_diff(name.len()) <= 4 * reach).then(|| strsim::osa_distance(&name, &folded))?;
+        let distance =
+            (folded.len().abs_diff(name.len()) <= 4 * reach).then(|| strsim::osa_distance(&name, &folded))?;
         (distance <= reach).then_some((distance, candidate))
     });
     scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)

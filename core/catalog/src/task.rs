@@ -1,0 +1,106 @@
+//! What tasks of every kind have: settings, and sources to read.
+
+use crate::grammar::{At, Named, Or};
+use crate::load::{Loader, all};
+use crate::node::Node;
+use crate::spec::{SelectorSpec, ShardsSpec, SourceSpec};
+use crate::{Collection, Location, OnError, Selector, Source, TaskSettings};
+use derivant_doc::{Doc, Extractor};
+use derivant_schema::Types;
+use std::time::Duration;
+
+const MAX_SHARDS: u64 = 1024;
+const DEFAULT_MAX_TRANSACTION: Duration = Duration::from_secs(1);
+
+/// Whether a task's spec says `shards: {disable: true}`.
+pub fn is_disabled(task: &Node) -> bool {
+    task.get("shards").is_some_and(|shards| shards.has_flag("disable"))
+}
+
+impl Loader<'_> {
+    /// With no salt and no reset.
+    pub fn task(&mut self, name: &At<String>, shards: Option<&ShardsSpec>, on_error: Option<OnError>) -> TaskSettings {
+        let least = shards.and_then(|shards| shards.min_txn_duration.as_ref());
+        let most = shards.and_then(|shards| shards.max_txn_duration.as_ref());
+        if let (Some(least), Some(most)) = (least, most)
+            && least.0 > most.0
+        {
+            self.error(
+                &least.span,
+                "`minTxnDuration` is longer than `maxTxnDuration`",
+                "lower this, or raise the other",
+            );
+        }
+        let min_transaction = least.map_or(Duration::ZERO, |least| least.0);
+        TaskSettings {
+            name: name.value.clone(),
+            span: name.span.clone(),
+            shards: shards.and_then(|shards| self.count(shards.count.as_ref()?, "shards", MAX_SHARDS)),
+            min_transaction,
+            max_transaction: most.map_or(DEFAULT_MAX_TRANSACTION.max(min_transaction), |most| most.0),
+            on_error: on_error.unwrap_or(OnError::Stop),
+            redact_salt: None,
+            reset: 0,
+        }
+    }
+
+    /// With priority and backfill 0. `user` says who names it, as in "transform `x` reads".
+    pub fn source(&mut self, spec: Or<At<String>, SourceSpec>, user: &str) -> Option<Source> {
+        let spec = match spec {
+            Or::Short(name) => SourceSpec { name, partitions: None, not_before: None, not_after: None },
+            Or::Long(spec) => spec,
+        };
+        if let (Some(from), Some(until)) = (&spec.not_before, &spec.not_after)
+            && from.0 > until.0
+        {
+            self.error(&from.span, "`notBefore` is later than `notAfter`, so nothing would be read", "swap them");
+        }
+        let collection = self.find_collection(&spec.name, user)?;
+        let mut selector = Selector::default();
+        if let Some(SelectorSpec { include, exclude }) = spec.partitions {
+            let (include, exclude) = (self.partitions(include, &collection), self.partitions(exclude, &collection));
+            selector = Selector { include: include?, exclude: exclude? };
+        }
+        Some(Source {
+            collection,
+            selector,
+            not_before: spec.not_before.map(|time| time.0.as_millisecond()),
+            not_after: spec.not_after.map(|time| time.0.as_millisecond()),
+            priority: 0,
+            backfill: 0,
+        })
+    }
+
+    fn partitions(
+        &mut self,
+        fields: Option<Named<Vec<Node>>>,
+        from: &Collection,
+    ) -> Option<Vec<(Extractor, Vec<Doc>)>> {
+        let partitions = || from.projections.iter().filter(|projection| projection.partition);
+        all(fields.unwrap_or_default().0.into_iter().map(|(field, values)| {
+            let name = &field.value;
+            let Some(projection) = partitions().find(|projection| projection.field == *name) else {
+                let hint = match crate::nearest(name, partitions().map(|projection| &projection.field)) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => format!("add `{name}: {{location: /{name}, partition: true}}` to its `projections`"),
+                };
+                return self.fail(&field.span, format!("`{name}` is not a partition of `{}`", from.name), hint);
+            };
+            let types = projection.shape.types;
+            let values = all(values.iter().map(|value| match value.to_doc() {
+                _ if value.as_str() == Some("") => {
+                    self.fail(&value.span, "a partition's value cannot be empty", "remove it")
+                }
+                Ok(doc) if types.contains(Types::of(doc.root())) => Some(doc),
+                _ => {
+                    let message = format!("this is {}, but partition `{name}` is {types}", value.describe());
+                    let hint =
+                        if types.overlaps(Types::STRING) { "put it in quotes" } else { "write it with no quotes" };
+                    self.fail(&value.span, message, hint)
+                }
+            }));
+            let Location::Document(extractor) = &projection.location else { return None };
+            Some((extractor.clone(), values?))
+        }))
+    }
+}
