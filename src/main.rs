@@ -1,1 +1,37 @@
-fn main() {}
+//! The `derivant` command. Each command is a file in `commands/`; this crate only wires the others together.
+
+mod backends;
+mod commands;
+mod progress;
+mod server;
+mod session;
+mod settings;
+mod tasks;
+mod terminal;
+
+use clap::Parser;
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+// It replaces C's `malloc` too, which librdkafka and SQLite call for each record.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("{} (JavaScript engine: {})", env!("CARGO_PKG_VERSION"), derivant_typescript::ENGINE));
+
+/// Turns Kafka topics into new topics and tables, exactly once, with lambdas in SQL, Python or TypeScript.
+#[derive(Parser)]
+#[command(name = "derivant", version = VERSION.as_str())]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten, next_help_heading = "Settings")]
+    flags: settings::Flags,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, flags } = Cli::parse();
+    let outcome = settings::Settings::load(flags).and_then(|settings| command.run(&session::Session::new(settings)?));
+    outcome.map_or_else(|error| terminal::report_failure(&error), |()| ExitCode::SUCCESS)
+}

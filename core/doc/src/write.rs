@@ -67,6 +67,13 @@ impl Value<'_> {
         }
     }
 
+    /// At least the length of what [`Value::write`] appends, and much quicker to find.
+    #[inline]
+    pub fn text_bound(self) -> usize {
+        let nodes = &self.tape.nodes[self.at..self.at + self.node().span()];
+        nodes.iter().map(|node| node.len as usize).sum::<usize>() * "\\u0000".len() + nodes.len() * 26
+    }
+
     pub fn to_vec(self) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(&mut out);

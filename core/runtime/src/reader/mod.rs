@@ -1,0 +1,266 @@
+//! A reader fetches a task's sources once for several shards, merges them, and sends each shard its views.
+//!
+//! It keeps nothing that matters: each subscriber's progress says what that shard has been sent, so a reader can be
+//! stopped at any moment and another started for any mix of subscribers.
+
+mod batch;
+mod intake;
+mod merge;
+mod placement;
+mod tombstone;
+
+pub(crate) use batch::{Batch, Pick, View};
+pub(crate) use intake::{Checked, Intake, redacts_on_read};
+
+use crate::retry::{Backoff, Trouble};
+use crate::{Feed, Progress, Site};
+use crossbeam_channel::{Receiver, Sender, bounded, select};
+use derivant_catalog::OnError;
+use derivant_log::{LogError, Signal, TopicInfo};
+use merge::{Cursor, Merge};
+use parking_lot::Mutex;
+use placement::{Topic, place};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// Few enough that a view's documents stay in the processor's cache.
+const PICKS_PER_VIEW: usize = 1000;
+const BYTES_PER_DELIVERY: usize = 2 << 20;
+const VIEWS_IN_FLIGHT: usize = 6;
+/// How long an answer about a topic's identity is trusted while its records arrive, and while they do not.
+const RECHECK_BUSY: Duration = Duration::from_millis(250);
+const RECHECK_IDLE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(crate) struct ReadPlan {
+    pub name: String,
+    pub noun: &'static str,
+    pub shards: u32,
+    pub on_error: OnError,
+    /// For sources that are redacted on read.
+    pub salt: Vec<u8>,
+    pub feeds: Vec<FeedPlan>,
+}
+
+#[derive(Clone)]
+pub(crate) struct FeedPlan {
+    pub feed: Feed,
+    /// Every shard takes its keys from every partition. Otherwise partition `p` is shard `p mod N`'s.
+    pub every_partition: bool,
+    pub epoch: u64,
+    /// By partition: where to begin, if not at the start.
+    pub start: Option<Vec<i64>>,
+    /// By partition: where to stop, if anywhere.
+    pub limits: Option<Vec<i64>>,
+}
+
+impl FeedPlan {
+    pub fn limit(&self, partition: u32) -> i64 {
+        self.limits.as_ref().map_or(i64::MAX, |limits| limits.get(partition as usize).copied().unwrap_or(0))
+    }
+}
+
+/// An error is why the shard must stop, and is the last thing sent.
+pub(crate) type Delivery = Result<View, String>;
+
+pub(crate) struct Subscriber {
+    pub shard: u32,
+    /// By feed.
+    progress: Vec<Progress>,
+    sender: Sender<Delivery>,
+}
+
+impl Subscriber {
+    pub fn new(shard: u32, progress: Vec<Progress>) -> (Self, Receiver<Delivery>) {
+        let (sender, receiver) = bounded(VIEWS_IN_FLIGHT);
+        (Self { shard, progress, sender }, receiver)
+    }
+
+    /// How far it has come in the feeds that shards share. Those far apart are better off with separate readers.
+    pub fn distance(&self) -> i64 {
+        let shared = self.progress.iter().filter(|progress| progress.every_partition);
+        shared.flat_map(|progress| progress.offsets.values()).sum()
+    }
+}
+
+/// A reader's thread.
+pub(crate) struct Reader {
+    stop: Sender<()>,
+    wake: Signal,
+    distance: Arc<Mutex<i64>>,
+    thread: JoinHandle<Vec<Subscriber>>,
+}
+
+impl Reader {
+    pub fn start(site: &Site, plan: &ReadPlan, subscribers: Vec<Subscriber>) -> std::io::Result<Self> {
+        let ((stop, stopped), wake) = (bounded(0), Signal::default());
+        let distance = Arc::new(Mutex::new(subscribers.first().map_or(0, Subscriber::distance)));
+        let (site, plan) = (site.clone(), plan.clone());
+        let mut pump = Pump { subscribers, stopped, wake: wake.clone(), distance: distance.clone() };
+        let thread = crate::spawn("reader", move || {
+            pump.run(&site, &plan);
+            pump.subscribers
+        })?;
+        Ok(Self { stop, wake, distance, thread })
+    }
+
+    pub fn distance(&self) -> i64 {
+        *self.distance.lock()
+    }
+
+    pub fn stop(self) -> Vec<Subscriber> {
+        drop(self.stop);
+        self.wake.raise();
+        self.thread.join().unwrap_or_default()
+    }
+}
+
+struct Pump {
+    subscribers: Vec<Subscriber>,
+    stopped: Receiver<()>,
+    wake: Signal,
+    distance: Arc<Mutex<i64>>,
+}
+
+impl Pump {
+    fn run(&mut self, site: &Site, plan: &ReadPlan) {
+        let mut backoff = Backoff::default();
+        while !self.subscribers.is_empty() && !crate::is_closed(&self.stopped) {
+            match self.read(site, plan, &mut backoff) {
+                Ok(()) => {}
+                Err(Trouble::Passing(error)) => {
+                    if !matches!(error.downcast_ref(), Some(LogError::OutOfRange)) {
+                        tracing::warn!("{}: reading will be tried again: {error:#}", plan.name);
+                    }
+                    _ = self.stopped.recv_timeout(backoff.next());
+                }
+                Err(Trouble::Permanent(error)) => {
+                    let stopped = &self.stopped;
+                    self.subscribers
+                        .retain(|subscriber| send(subscriber, Err(format!("{error:#}")), stopped).is_none());
+                }
+            }
+        }
+    }
+
+    /// Returns when it is stopped, or when its topics or subscribers have changed and it must be opened again.
+    fn read(&mut self, site: &Site, plan: &ReadPlan, backoff: &mut Backoff) -> Result<(), Trouble> {
+        let describe =
+            || plan.feeds.iter().map(|plan| site.log.describe(plan.feed.topic())).collect::<Result<Vec<_>, _>>();
+        let (infos, mut checked) = (describe()?, Instant::now());
+        let Some(mut merge) = self.open(site, plan, &infos)? else { return Ok(()) };
+        let mut intakes = Intake::for_each_feed(site, plan)?;
+        let mut first = true;
+        while !crate::is_closed(&self.stopped) {
+            let news = merge.fill()?;
+            if checked.elapsed() > if news || infos.contains(&None) { RECHECK_BUSY } else { RECHECK_IDLE } {
+                if describe()? != infos {
+                    return Ok(());
+                }
+                checked = Instant::now();
+            }
+            let now = site.clock.now();
+            let dealt = merge.deal(now, &mut intakes)?;
+            let is_ample =
+                merge.fetched > BYTES_PER_DELIVERY || merge.views.iter().any(|view| view.picks.len() >= PICKS_PER_VIEW);
+            if dealt && !is_ample {
+                continue;
+            }
+            if !self.deliver(&mut merge, now, std::mem::take(&mut first)) {
+                return Ok(());
+            }
+            if dealt {
+                *backoff = Backoff::default();
+            } else {
+                let held = merge.cursors.iter().filter_map(|cursor| cursor.held_until(plan, now)).min();
+                let longest = if infos.contains(&None) { RECHECK_BUSY } else { RECHECK_IDLE };
+                self.wake.wait(held.map_or(longest, |time| site.clock.pause_until(time).min(longest)));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if a subscriber had to be stopped.
+    fn open<'a>(
+        &mut self,
+        site: &Site,
+        plan: &'a ReadPlan,
+        infos: &[Option<TopicInfo>],
+    ) -> Result<Option<Merge<'a>>, Trouble> {
+        let views = (0..plan.shards).map(|_| View::default()).collect();
+        let mut merge = Merge { plan, cursors: Vec::new(), consumers: Vec::new(), views, fetched: 0 };
+        for (feed, (feed_plan, info)) in plan.feeds.iter().zip(infos).enumerate() {
+            let name = feed_plan.feed.topic();
+            let topic = info.clone().map(|info| -> Result<_, LogError> {
+                let compacted = feed_plan.feed.needs_history && site.log.policy(name)?.compacted;
+                Ok(Topic { info, bounds: site.log.bounds(name)?, compacted })
+            });
+            let topic = topic.transpose()?;
+            for (index, subscriber) in self.subscribers.iter_mut().enumerate() {
+                if let Err(why) =
+                    place(plan, feed_plan, subscriber.shard, topic.as_ref(), &mut subscriber.progress[feed])
+                {
+                    if send(subscriber, Err(why), &self.stopped).is_some() {
+                        self.subscribers.remove(index);
+                    }
+                    return Ok(None);
+                }
+            }
+            let mut starts = Vec::new();
+            for partition in 0..topic.map_or(0, |topic| topic.bounds.len() as u32) {
+                let mut floors = vec![None; plan.shards as usize];
+                let readers = self
+                    .subscribers
+                    .iter()
+                    .filter(|it| feed_plan.every_partition || partition % plan.shards == it.shard);
+                readers.for_each(|it| floors[it.shard as usize] = it.progress[feed].offsets.get(&partition).copied());
+                if floors.iter().any(Option::is_some) {
+                    let cursor = Cursor::new(feed, partition, starts.len(), floors, feed_plan.limit(partition));
+                    starts.push((partition, cursor.position()));
+                    merge.cursors.push(cursor);
+                }
+            }
+            let consumer = (!starts.is_empty()).then(|| site.log.consumer(name, &starts, self.wake.clone()));
+            merge.consumers.push(consumer.transpose()?);
+        }
+        Ok(Some(merge))
+    }
+
+    /// False if the reader was stopped, or a subscriber has gone.
+    fn deliver(&mut self, merge: &mut Merge, now: i64, even_if_unchanged: bool) -> bool {
+        let behind = merge.is_behind(now);
+        merge.fetched = 0;
+        for (index, subscriber) in self.subscribers.iter_mut().enumerate() {
+            let (shard, mut progress) = (subscriber.shard as usize, subscriber.progress.clone());
+            for cursor in &merge.cursors {
+                let Some(floor) = cursor.floors[shard] else { continue };
+                let Progress { offsets, due, .. } = &mut progress[cursor.feed];
+                offsets.insert(cursor.partition, cursor.position().max(floor));
+                match cursor.held_until(merge.plan, now) {
+                    Some(time) => due.insert(cursor.partition, time),
+                    None => due.remove(&cursor.partition),
+                };
+            }
+            if progress == subscriber.progress && !even_if_unchanged {
+                continue;
+            }
+            let view = View { progress: progress.clone(), behind, ..std::mem::take(&mut merge.views[shard]) };
+            match send(subscriber, Ok(view), &self.stopped) {
+                Some(true) => subscriber.progress = progress,
+                Some(false) => return (self.subscribers.remove(index), false).1,
+                None => return false,
+            }
+        }
+        *self.distance.lock() = self.subscribers.first().map_or(0, Subscriber::distance);
+        true
+    }
+}
+
+/// Waits for room. Whether the subscriber is still there, or `None` if the reader was stopped first.
+fn send(subscriber: &Subscriber, delivery: Delivery, stopped: &Receiver<()>) -> Option<bool> {
+    select! {
+        send(subscriber.sender, delivery) -> sent => Some(sent.is_ok()),
+        recv(stopped) -> _ => None,
+    }
+}

@@ -1,0 +1,115 @@
+//! A shard's thread. It takes the shard over and runs transactions; after a passing trouble it starts again from the
+//! takeover, which is the only way of recovering, and after a permanent one it stops.
+
+mod ledger;
+mod session;
+mod transaction;
+
+use crate::admission::{self, Admitted};
+use crate::reader::Subscriber;
+use crate::retry::{Backoff, Trouble};
+use crate::{Observer, Phase, Redo, ShardStatus, Site};
+use anyhow::anyhow;
+use crossbeam_channel::Receiver;
+use derivant_log::{LogError, Signal};
+use ledger::StoreFailed;
+use parking_lot::Mutex;
+use session::Session;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(crate) struct Shard {
+    pub site: Site,
+    pub admitted: Arc<Admitted>,
+    pub index: u32,
+    pub dir: Option<PathBuf>,
+    /// Commits progress at once, even when nothing else has changed.
+    pub eager: bool,
+    pub observer: Arc<dyn Observer>,
+    pub status: Arc<Mutex<ShardStatus>>,
+    /// Raised whenever the status changes.
+    pub changed: Signal,
+    /// Closed when the shard is to commit and go.
+    pub leave: Receiver<()>,
+    pub subscribe: Box<dyn Fn(Subscriber) + Send>,
+}
+
+impl Shard {
+    pub fn run(&self) {
+        let (mut backoff, mut careful, mut store_failures) = (Backoff::default(), false, 0);
+        while !self.is_leaving() {
+            let sequence = self.sequence();
+            let outcome = catch_unwind(AssertUnwindSafe(|| Session::open(self, careful)?.run()));
+            let error =
+                match outcome.unwrap_or_else(|_| Err(Trouble::Permanent(anyhow!("Derivant has a bug: see the log")))) {
+                    Ok(None) => return,
+                    Ok(Some(refusal)) => return self.stop(refusal),
+                    Err(Trouble::Permanent(error)) => {
+                        let message = format!("{} stopped: {error:#}", self.admitted.task.public_name());
+                        if let Err(error) = ledger::end(self, None, &message) {
+                            tracing::debug!("{}: could not record why it stopped: {error}", self.label());
+                        }
+                        return self.stop(message);
+                    }
+                    Err(Trouble::Passing(error)) => error,
+                };
+            if error.is::<Redo>() {
+                careful = true;
+                continue;
+            }
+            if error
+                .downcast_ref()
+                .is_some_and(|rebuild| admission::rebuild(&self.site, &self.admitted.task, rebuild).is_ok())
+            {
+                return self.report(|status| (status.phase, status.needs_restart) = (Phase::Retrying, true));
+            }
+            if self.sequence() > sequence.map(|sequence| sequence + 1) && sequence.is_some() {
+                (backoff, store_failures) = (Backoff::default(), 0);
+            }
+            store_failures += u32::from(error.is::<StoreFailed>());
+            if let Some(dir) = self.dir.as_ref().filter(|_| store_failures > 1) {
+                tracing::warn!("{}: rebuilding its local store from the log", self.label());
+                (_, store_failures) = (std::fs::remove_dir_all(dir), 0);
+            }
+            match error.downcast_ref() {
+                Some(LogError::Fenced) => tracing::debug!("{}: {error}", self.label()),
+                _ => tracing::warn!("{} will be tried again: {error:#}", self.label()),
+            }
+            self.report(|status| (status.phase, status.error) = (Phase::Retrying, Some(format!("{error:#}"))));
+            _ = self.leave.recv_timeout(backoff.next());
+        }
+    }
+
+    fn stop(&self, message: String) {
+        self.observer.stopped(self.admitted.task.name(), self.index, &message);
+        self.report(|status| (status.phase, status.error) = (Phase::Stopped, Some(message)));
+    }
+
+    fn sequence(&self) -> Option<u64> {
+        self.status.lock().checkpoint.as_ref().map(|checkpoint| checkpoint.sequence)
+    }
+
+    fn is_leaving(&self) -> bool {
+        crate::is_closed(&self.leave)
+    }
+
+    fn report(&self, change: impl FnOnce(&mut ShardStatus)) {
+        let mut status = self.status.lock();
+        status.last_seen = Instant::now();
+        change(&mut status);
+        self.changed.raise();
+    }
+
+    fn label(&self) -> String {
+        format!("{} shard {}", self.admitted.task.name(), self.index)
+    }
+
+    fn changelog_lost(&self, how: &str) -> anyhow::Error {
+        let (topic, name) = (&self.admitted.changelog, self.admitted.task.public_name());
+        anyhow!(
+            "its changelog, topic `{topic}`, {how}\n  hint: run the newest catalog, or raise `reset` on `{name}` to rebuild it"
+        )
+    }
+}

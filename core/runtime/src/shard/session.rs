@@ -1,0 +1,214 @@
+//! One stretch of owning a shard, from a takeover to the first trouble: what is opened, and when to commit.
+
+use super::Shard;
+use super::ledger::{self, Ledger};
+use super::transaction::Transaction;
+use crate::inferred::{Learned, Schemas};
+use crate::reader::{Delivery, Intake, Subscriber};
+use crate::retry::Trouble;
+use crate::{Checkpoint, Outbox, Phase, Processor, Progress, ShardContext};
+use anyhow::{Context, anyhow};
+use crossbeam_channel::{Receiver, select_biased};
+use derivant_catalog::Writer;
+use derivant_lambda::Fault;
+use std::time::{Duration, Instant};
+
+/// How long an open transaction waits for records that are known to be on their way.
+const LINGER: Duration = Duration::from_millis(50);
+/// Passing other shards' records, or markers, is not worth a commit each time.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// Keeps an idle shard's store from counting as stale.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
+const PULL_INTERVAL: Duration = Duration::from_millis(200);
+/// A long backlog still shows results, and loses little work to a crash.
+const LONGEST_TRANSACTION: Duration = Duration::from_secs(5);
+
+pub(super) struct Session<'a> {
+    pub shard: &'a Shard,
+    pub processor: Box<dyn Processor>,
+    pub ledger: Ledger<'a>,
+    pub outbox: Outbox,
+    /// As the next commit will write it.
+    pub checkpoint: Checkpoint,
+    /// By feed: the inferred schema of a source that no derivation infers for.
+    pub learned: Vec<Option<Learned>>,
+    pub transaction: Transaction,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(shard: &'a Shard, careful: bool) -> Result<Self, Trouble> {
+        let admitted = &*shard.admitted;
+        shard.report(|status| status.phase = if status.error.is_some() { Phase::Retrying } else { Phase::Restoring });
+        if let Some(dir) = &shard.dir {
+            std::fs::create_dir_all(dir)
+                .with_context(|| format!("creating {}", dir.display()))
+                .map_err(Trouble::Passing)?;
+        }
+        let mut processor = admitted.task.work.open(&ShardContext {
+            index: shard.index,
+            count: admitted.shards(),
+            dir: shard.dir.clone(),
+            outlets: admitted.outlets.clone(),
+            epochs: admitted.reading.feeds.iter().map(|plan| plan.epoch).collect(),
+            salt: admitted.salt.clone(),
+            careful,
+        })?;
+        let ledger = Ledger::take_over(shard, processor.store())?;
+        let mut outbox = Outbox::new(&admitted.outlets);
+        outbox.max_dead_letter_bytes = admitted.dead_letters.as_ref().map_or(0, |outlet| outlet.max_record_bytes);
+        let checkpoint = ledger.checkpoint().cloned().unwrap_or_else(|| Checkpoint::new(admitted.shards()));
+        let mut session =
+            Self { shard, processor, ledger, outbox, checkpoint, learned: Vec::new(), transaction: Transaction::new() };
+        session.recover_destination()?;
+        session.resume_feeds()?;
+        session.resume_inference()?;
+        session.processor.start()?;
+        Ok(session)
+    }
+
+    fn resume_feeds(&mut self) -> anyhow::Result<()> {
+        let reading = &self.shard.admitted.reading;
+        anyhow::ensure!(
+            self.checkpoint.shards == reading.shards,
+            "it was last run with {} shards and now has {}\n  hint: set `shards: {{count: {0}}}`",
+            self.checkpoint.shards,
+            reading.shards
+        );
+        self.checkpoint.drained = false;
+        for plan in &reading.feeds {
+            let progress = self.checkpoint.feeds.entry(plan.feed.name.clone()).or_default();
+            if progress.epoch > plan.epoch {
+                return Err(anyhow!(
+                    "{} `{}` has been run with a later `backfill` or `reset`\n  hint: run the newest catalog, or raise \
+                     its `backfill` by {} to start it afresh",
+                    reading.noun,
+                    plan.feed.name,
+                    progress.epoch - plan.epoch + 1
+                ));
+            } else if progress.epoch < plan.epoch {
+                *progress = Progress { epoch: plan.epoch, ..Progress::default() };
+            }
+            // The delay may have been edited.
+            progress.due.clear();
+        }
+        Ok(())
+    }
+
+    fn resume_inference(&mut self) -> anyhow::Result<()> {
+        let (site, task) = (&self.shard.site, &self.shard.admitted.task);
+        let sources = task.feeds.iter().map(|feed| &feed.source.collection);
+        let sources = sources.map(|source| Some(source).filter(|it| it.infers && it.writer != Writer::Derivation));
+        let wanted: Vec<_> = sources.chain([task.infers.as_ref()]).collect();
+        let schemas = wanted.iter().any(Option::is_some).then(|| Schemas::read(site, true)).transpose()?;
+        for (index, collection) in wanted.into_iter().enumerate() {
+            let owner = format!("{} {}", self.shard.label(), task.feeds.get(index).map_or("", |feed| &feed.name));
+            let learned =
+                collection.zip(schemas.as_ref()).map(|(it, schemas)| Learned::resume(site, schemas, it, &owner));
+            self.learned.push(learned.transpose()?);
+        }
+        self.outbox.learned = self.learned.pop().flatten();
+        Ok(())
+    }
+
+    /// Returns once it is to leave, or with the message of a record that stops it.
+    pub fn run(mut self) -> Result<Option<String>, Trouble> {
+        let (shard, feeds) = (self.shard, &self.shard.admitted.task.feeds);
+        let progress = feeds.iter().map(|feed| self.checkpoint.feeds[&feed.name].clone()).collect();
+        let (subscriber, views) = Subscriber::new(shard.index, progress);
+        if !feeds.is_empty() {
+            (shard.subscribe)(subscriber);
+        }
+        // Migrations and recovered dead letters are committed whether or not any record comes.
+        self.commit()?;
+        let refusal = if feeds.is_empty() { self.pull()? } else { self.follow(&views)? };
+        drop(views);
+        if self.has_uncommitted() {
+            self.commit()?;
+        }
+        let ended = ledger::end(shard, Some(self.ledger.producer), refusal.as_deref().unwrap_or_default());
+        ended.unwrap_or_else(|error| tracing::debug!("{}: could not record its end: {error}", shard.label()));
+        Ok(refusal)
+    }
+
+    fn has_uncommitted(&self) -> bool {
+        self.transaction.opened.is_some() || self.ledger.checkpoint() != Some(&self.checkpoint)
+    }
+
+    fn follow(&mut self, views: &Receiver<Delivery>) -> Result<Option<String>, Trouble> {
+        let shard = self.shard;
+        let mut intakes = Intake::for_each_feed(&shard.site, &shard.admitted.reading)?;
+        let mut behind = false;
+        loop {
+            let now = Instant::now();
+            let deadline = self.deadline(behind, now);
+            let delivery = select_biased! {
+                recv(shard.leave) -> _ => return Ok(None),
+                recv(views) -> delivery => Some(delivery.map_err(|_| Trouble::Passing(anyhow!("its reader has gone")))?),
+                default(deadline.saturating_duration_since(now).min(PROGRESS_INTERVAL * 5)) => None,
+            };
+            match delivery {
+                Some(Err(why)) => return Ok(Some(format!("{} stopped: {why}", shard.admitted.task.public_name()))),
+                Some(Ok(view)) => {
+                    behind = view.behind;
+                    if let Some(refusal) = self.take(&view, &mut intakes)? {
+                        return Ok(Some(refusal));
+                    }
+                    if self.is_overdue() {
+                        self.commit()?;
+                    }
+                }
+                None if Instant::now() >= deadline => self.commit()?,
+                None => shard.status.lock().last_seen = Instant::now(),
+            }
+        }
+    }
+
+    /// When to commit if no view comes first: at once when idle, and a little later when more is on its way.
+    fn deadline(&self, behind: bool, now: Instant) -> Instant {
+        let soon = if behind { now + LINGER } else { now };
+        match self.transaction.opened {
+            Some(opened) => soon.max(opened + self.shard.admitted.task.settings.min_transaction),
+            None if !self.has_uncommitted() => self.transaction.since + IDLE_INTERVAL,
+            None if self.shard.eager => soon,
+            None => self.transaction.since + PROGRESS_INTERVAL,
+        }
+    }
+
+    /// Whether to commit although more is waiting.
+    fn is_overdue(&self) -> bool {
+        let settings = &self.shard.admitted.task.settings;
+        let longest = settings.max_transaction.min(LONGEST_TRANSACTION).max(settings.min_transaction);
+        match self.transaction.opened {
+            Some(opened) => opened.elapsed() >= longest || self.is_full(),
+            None => self.transaction.since.elapsed() >= PROGRESS_INTERVAL,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.outbox.is_full() || self.processor.is_full()
+    }
+
+    fn pull(&mut self) -> Result<Option<String>, Trouble> {
+        while !self.shard.is_leaving() {
+            let pulled = match self.processor.pull(&mut self.outbox) {
+                Err(Fault::Record { cause, .. }) => {
+                    self.transaction.opened.get_or_insert_with(Instant::now);
+                    return Ok(Some(format!("{} stopped: {cause}", self.shard.admitted.task.name())));
+                }
+                pulled => pulled?,
+            };
+            self.checkpoint.drained = !pulled;
+            if pulled {
+                self.transaction.opened.get_or_insert_with(Instant::now);
+            }
+            if if pulled { self.is_overdue() } else { self.has_uncommitted() } {
+                self.commit()?;
+            }
+            if !pulled {
+                self.shard.status.lock().last_seen = Instant::now();
+                _ = self.shard.leave.recv_timeout(PULL_INTERVAL);
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,229 @@
+//! A transaction: views go through the processor, failing records get `onError`, and then all is committed at once.
+
+use super::session::Session;
+use crate::reader::{Checked, Intake, View, redacts_on_read};
+use crate::retry::Trouble;
+use crate::{Checkpoint, Committed, DeadLetter, Phase, Progress, inferred, repartition};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use derivant_catalog::OnError;
+use derivant_lambda::{Fault, Input};
+use derivant_log::Records;
+use std::time::{Duration, Instant, SystemTime};
+
+pub(super) struct Transaction {
+    /// The end of the last one.
+    pub since: Instant,
+    /// When it took its first record.
+    pub opened: Option<Instant>,
+    counts: Committed,
+    last_published_at: Option<i64>,
+}
+
+impl Transaction {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), opened: None, counts: Committed::default(), last_published_at: None }
+    }
+}
+
+impl Session<'_> {
+    /// Takes a whole view, or as much as precedes a record that stops the shard, whose message it then returns.
+    pub fn take(&mut self, view: &View, intakes: &mut [Intake]) -> Result<Option<String>, Trouble> {
+        let feeds = &self.shard.admitted.task.feeds;
+        let mut inputs = Vec::with_capacity(view.picks.len());
+        // By input: the index of its pick.
+        let mut places = Vec::with_capacity(view.picks.len());
+        for (place, pick) in view.picks.iter().enumerate() {
+            let (batch, index) = (&*view.batches[pick.batch as usize], pick.record as usize);
+            let (decoded, source) = (batch.decoded(&mut intakes[batch.feed])?, &feeds[batch.feed].source);
+            match decoded.check(index, source) {
+                Checked::Doc(doc) => {
+                    if let Some(learned) = &mut self.learned[batch.feed] {
+                        learned.widen(doc);
+                    }
+                    places.push(place);
+                    inputs.push(Input {
+                        transform: batch.feed,
+                        doc,
+                        shuffle_key: decoded.key(index),
+                        topic: &source.collection.topic.name,
+                        partition: batch.source_partition(index),
+                        record: batch.records.get(index),
+                    });
+                }
+                Checked::Skipped => {}
+                Checked::UnkeyedTombstone => self.transaction.counts.skipped_tombstones += 1,
+                Checked::Bad(cause) => {
+                    if let Some(refusal) = self.process(view, &inputs, &places, intakes)? {
+                        return Ok(Some(refusal));
+                    }
+                    if let Some(refusal) = self.reject(view, place, &cause, intakes)? {
+                        return Ok(Some(refusal));
+                    }
+                    inputs.clear();
+                    places.clear();
+                }
+            }
+        }
+        let refusal = self.process(view, &inputs, &places, intakes)?;
+        if refusal.is_none() {
+            self.advance(view.progress.clone());
+        }
+        Ok(refusal)
+    }
+
+    fn process(
+        &mut self,
+        view: &View,
+        inputs: &[Input<'_>],
+        places: &[usize],
+        intakes: &mut [Intake],
+    ) -> Result<Option<String>, Trouble> {
+        let mut done = 0;
+        while done < inputs.len() {
+            if self.is_full() {
+                self.advance(view.progress_after(places[done]));
+                self.commit()?;
+            }
+            let started = Instant::now();
+            self.transaction.opened.get_or_insert(started);
+            let (taken, cause) = match self.processor.process(&inputs[done..], &mut self.outbox) {
+                Ok(taken) => (taken, None),
+                Err(Fault::Record { input, cause }) => (input, Some(cause)),
+                Err(fault) => return Err(fault.into()),
+            };
+            let (taken, counts) = (&inputs[done..done + taken], &mut self.transaction.counts);
+            counts.lambda_time += started.elapsed();
+            counts.docs_in += taken.len() as u64;
+            counts.bytes_in += taken.iter().map(|input| input.record.size() as u64).sum::<u64>();
+            self.transaction.last_published_at = taken.last().map(|input| input.record.timestamp());
+            done += taken.len();
+            if let Some(cause) = cause {
+                if let Some(refusal) = self.reject(view, places[done], &cause, intakes)? {
+                    return Ok(Some(refusal));
+                }
+                done += 1;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Applies `onError` to a pick, all before which have been taken. Returns the message if it stops the shard.
+    fn reject(
+        &mut self,
+        view: &View,
+        place: usize,
+        cause: &str,
+        intakes: &mut [Intake],
+    ) -> Result<Option<String>, Trouble> {
+        let (task, pick) = (&self.shard.admitted.task, view.picks[place]);
+        let (batch, index) = (&view.batches[pick.batch as usize], pick.record as usize);
+        let (feed, record) = (&task.feeds[batch.feed], batch.records.get(index));
+        let (topic, partition, offset) =
+            (&feed.source.collection.topic.name, batch.source_partition(index), record.offset());
+        if task.settings.on_error == OnError::Stop {
+            self.advance(view.progress_after(place));
+            return Ok(Some(format!(
+                "{} stopped at {topic} partition {partition}, offset {offset} ({} `{}`)\n  cause: {}\n  hint: nothing is \
+                 lost, and a restart retries it. Fix the cause, or set `onError: deadLetter`",
+                task.public_name(),
+                task.kind.feed_noun(),
+                feed.name,
+                cause.trim_end().replace('\n', "\n    "),
+            )));
+        }
+        if self.outbox.is_full() {
+            self.advance(view.progress_after(place));
+            self.commit()?;
+        }
+        let redacted;
+        let value = if redacts_on_read(&feed.source.collection) {
+            // Bytes that are no document cannot be redacted, so they are left out.
+            redacted = batch.decoded(&mut intakes[batch.feed])?.doc(index).map(|doc| doc.to_vec());
+            record.value().and(redacted.as_deref())
+        } else {
+            record.value()
+        };
+        self.transaction.opened.get_or_insert_with(Instant::now);
+        let key = record.key();
+        self.outbox.dead_letter(&DeadLetter { transform: &feed.name, topic, partition, offset, cause, key, value });
+        Ok(None)
+    }
+
+    fn advance(&mut self, progress: Vec<Progress>) {
+        for (feed, progress) in self.shard.admitted.task.feeds.iter().zip(progress) {
+            if let Some(entry) = self.checkpoint.feeds.get_mut(&feed.name) {
+                *entry = progress;
+            }
+        }
+    }
+
+    /// A destination commits before the log does, so its checkpoint is the one to resume from.
+    pub fn recover_destination(&mut self) -> Result<(), Trouble> {
+        let Some(destination) = self.processor.destination() else { return Ok(()) };
+        let logged = self.checkpoint.sequence;
+        self.checkpoint = match destination.recover()? {
+            Some(json) => Checkpoint::parse(&json)?,
+            None => Checkpoint::new(self.checkpoint.shards),
+        };
+        let dead_letters = std::mem::take(&mut self.checkpoint.dead_letters);
+        if self.checkpoint.sequence > logged && self.shard.admitted.dead_letters.is_some() {
+            let packed = BASE64_STANDARD.decode(dead_letters).map_err(anyhow::Error::from)?;
+            self.outbox.dead_letters = repartition::unpack_all(&packed)?;
+        }
+        self.checkpoint.sequence = self.checkpoint.sequence.max(logged);
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<(), Trouble> {
+        let (shard, finishing) = (self.shard, Instant::now());
+        if self.transaction.opened.is_some() || self.processor.destination().is_some() {
+            self.processor.finish(&mut self.outbox)?;
+        }
+        let committing = Instant::now();
+        self.checkpoint.sequence += 1;
+        if let Some(destination) = self.processor.destination() {
+            let dead_letters = BASE64_STANDARD.encode(repartition::pack_all(&self.outbox.dead_letters));
+            let mut checkpoint = self.checkpoint.clone();
+            checkpoint.dead_letters = dead_letters;
+            destination.commit(&checkpoint.to_vec())?;
+        }
+        let mut schemas = Records::default();
+        for learned in self.learned.iter_mut().chain([&mut self.outbox.learned]).flatten() {
+            learned.save(&shard.site, &mut schemas)?;
+        }
+        self.ledger.prepare(self.processor.store(), &self.checkpoint)?;
+        let producer = &mut *self.ledger.producer;
+        self.outbox.send(producer)?;
+        if let Some(outlet) = shard.admitted.dead_letters.as_ref().filter(|_| !self.outbox.dead_letters.is_empty()) {
+            producer.send(&outlet.topic, 0, &self.outbox.dead_letters)?;
+        }
+        if !schemas.is_empty() {
+            producer.send(&inferred::topic(&shard.site), 0, &schemas)?;
+        }
+        self.ledger.commit(self.processor.store(), &self.checkpoint)?;
+        self.report(committing - finishing, committing.elapsed());
+        self.outbox.clear();
+        Ok(())
+    }
+
+    fn report(&mut self, finish_time: Duration, commit_time: Duration) {
+        let Transaction { opened, mut counts, last_published_at, .. } =
+            std::mem::replace(&mut self.transaction, Transaction::new());
+        for (.., records) in self.outbox.filled() {
+            counts.docs_out += records.len() as u64;
+            counts.bytes_out += records.size() as u64;
+        }
+        let (docs, bytes) = self.processor.destination().map_or((0, 0), |destination| destination.written());
+        (counts.docs_out, counts.bytes_out) = (counts.docs_out + docs, counts.bytes_out + bytes);
+        counts.dead_letters = self.outbox.dead_letters.len() as u64;
+        (counts.lambda_time, counts.commit_time) = (counts.lambda_time + finish_time, commit_time);
+        counts.started = opened.map(|opened| SystemTime::now() - opened.elapsed());
+        self.shard.observer.committed(self.shard.admitted.task.name(), self.shard.index, &counts);
+        let state_bytes = self.processor.store().map_or(0, |store| store.size());
+        self.shard.report(|status| {
+            (status.phase, status.error, status.restore_remaining) = (Phase::Running, None, 0);
+            (status.checkpoint, status.state_bytes) = (Some(self.checkpoint.clone()), state_bytes);
+            status.last_published_at = last_published_at.or(status.last_published_at);
+        });
+    }
+}

@@ -1,0 +1,285 @@
+//! One task on one worker: a thread for each shard that it holds the lease of, and the readers that feed them.
+
+use crate::admission::Admitted;
+use crate::reader::{Reader, Subscriber};
+use crate::retry::{Backoff, is_passing};
+use crate::shard::Shard;
+use crate::{Phase, ShardStatus, Site, WorkerOptions};
+use anyhow::Result;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use derivant_log::{LogError, Signal};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Shards that start together are given this long to share one reader from the first.
+const GATHERING: Duration = Duration::from_millis(250);
+/// Shards this few records apart share a reader; the one ahead waits for the other.
+const NEAR: i64 = 100_000;
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
+/// A store outlasts a rolling restart, after which its shard often comes back.
+const KEEP_UNOWNED_STORE: Duration = Duration::from_secs(600);
+
+pub(crate) enum Event {
+    Lease(Result<Vec<u32>, LogError>),
+    Subscribe(Subscriber),
+    Stop,
+}
+
+/// What the rest of the worker sees of a task.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    /// The shards that this worker holds. `None` until the group has answered.
+    pub shards: Option<BTreeMap<u32, Arc<Mutex<ShardStatus>>>>,
+    /// Why it can hold none.
+    pub failure: Option<String>,
+}
+
+struct ShardThread {
+    /// Dropped to make it go.
+    leave: Option<Sender<()>>,
+    thread: JoinHandle<()>,
+    status: Arc<Mutex<ShardStatus>>,
+    /// The checkpoint last shown to other tools.
+    reported: Option<u64>,
+}
+
+pub(crate) struct Supervisor {
+    site: Site,
+    options: WorkerOptions,
+    admitted: Arc<Admitted>,
+    holdings: Arc<Mutex<Holdings>>,
+    changed: Signal,
+    events: Sender<Event>,
+    shards: BTreeMap<u32, ShardThread>,
+    readers: Vec<Reader>,
+    /// Those not yet given to a reader, and since when.
+    newcomers: Option<(Vec<Subscriber>, Instant)>,
+    /// By shard: when this worker last held it.
+    last_held: Vec<Instant>,
+}
+
+impl Supervisor {
+    pub fn new(
+        site: &Site,
+        options: &WorkerOptions,
+        admitted: &Arc<Admitted>,
+        holdings: &Arc<Mutex<Holdings>>,
+        changed: &Signal,
+        events: &Sender<Event>,
+    ) -> Self {
+        Self {
+            site: site.clone(),
+            options: options.clone(),
+            admitted: admitted.clone(),
+            holdings: holdings.clone(),
+            changed: changed.clone(),
+            events: events.clone(),
+            shards: BTreeMap::new(),
+            readers: Vec::new(),
+            newcomers: None,
+            last_held: vec![Instant::now(); admitted.shards() as usize],
+        }
+    }
+
+    pub fn run(mut self, events: &Receiver<Event>) {
+        let mut lease = None;
+        if let Err(error) = self.supervise(events, &mut lease) {
+            let message = format!("{} stopped: {error:#}", self.admitted.task.public_name());
+            self.options.observer.stopped(self.admitted.task.name(), 0, &message);
+            self.holdings.lock().failure = Some(message);
+            self.changed.raise();
+        }
+        self.shards.values_mut().for_each(|shard| shard.leave = None);
+        while self.shards.values().any(|shard| !shard.thread.is_finished()) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.report_progress();
+        // The shards have committed, so their next owners can start while the readers wind down.
+        drop(lease);
+        self.readers.drain(..).for_each(|reader| drop(reader.stop()));
+    }
+
+    fn supervise(&mut self, events: &Receiver<Event>, lease: &mut Option<Box<dyn Send>>) -> Result<()> {
+        self.remove_outdated_stores();
+        let (mut backoff, mut next_tick, mut last_trim) = (Backoff::default(), Instant::now(), Instant::now());
+        loop {
+            if Instant::now() >= next_tick {
+                next_tick = Instant::now() + TICK;
+                if lease.is_none() {
+                    match self.lease() {
+                        Ok(held) => *lease = Some(held),
+                        Err(error) if is_passing(&error) => next_tick = Instant::now() + backoff.next(),
+                        Err(error) => return Err(error),
+                    }
+                }
+                self.tick()?;
+                if last_trim.elapsed() >= TRIM_INTERVAL {
+                    last_trim = Instant::now();
+                    self.trim_repartition_topics();
+                }
+            }
+            let gathered = self.newcomers.as_ref().map(|(_, since)| *since + GATHERING);
+            match events.recv_deadline(gathered.map_or(next_tick, |gathered| gathered.min(next_tick))) {
+                Ok(Event::Lease(shards)) => self.hold(&shards?)?,
+                Ok(Event::Subscribe(subscriber)) => {
+                    self.newcomers.get_or_insert_with(|| (Vec::new(), Instant::now())).0.push(subscriber);
+                }
+                Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if self
+                .newcomers
+                .as_ref()
+                .is_some_and(|(newcomers, since)| since.elapsed() >= GATHERING || self.are_all_here(newcomers))
+            {
+                self.regroup()?;
+            }
+        }
+    }
+
+    fn lease(&self) -> Result<Box<dyn Send>> {
+        let (events, changelog) = (self.events.clone(), &self.admitted.changelog);
+        let on_change = Box::new(move |shards| _ = events.send(Event::Lease(shards)));
+        let group = format!("{}.leases", self.site.internal(self.admitted.task.name()));
+        Ok(self.site.log.lease(&group, &self.options.member, changelog, on_change)?)
+    }
+
+    fn are_all_here(&self, newcomers: &[Subscriber]) -> bool {
+        let mut starting = self
+            .shards
+            .iter()
+            .filter(|(_, shard)| shard.leave.is_some() && shard.status.lock().phase == Phase::Restoring);
+        starting.all(|(index, _)| newcomers.iter().any(|newcomer| newcomer.shard == *index))
+    }
+
+    fn hold(&mut self, leased: &[u32]) -> Result<()> {
+        self.shards.iter_mut().filter(|(index, _)| !leased.contains(index)).for_each(|(_, shard)| shard.leave = None);
+        for &index in leased.iter().filter(|&&index| index < self.admitted.shards()).collect::<Vec<_>>() {
+            if self.shards.get(&index).is_none_or(|shard| shard.leave.is_none()) {
+                let predecessor = self.shards.remove(&index).map(|shard| shard.thread);
+                let shard = self.start_shard(index, predecessor)?;
+                self.shards.insert(index, shard);
+            }
+        }
+        let held = self.shards.iter().filter(|(_, shard)| shard.leave.is_some());
+        self.holdings.lock().shards = Some(held.map(|(index, shard)| (*index, shard.status.clone())).collect());
+        self.changed.raise();
+        tracing::debug!("{}: holding shards {leased:?}", self.admitted.task.name());
+        Ok(())
+    }
+
+    fn start_shard(&self, index: u32, predecessor: Option<JoinHandle<()>>) -> Result<ShardThread> {
+        let ((stay, leave), events, status) =
+            (bounded(0), self.events.clone(), Arc::new(Mutex::new(ShardStatus::new())));
+        let shard = Shard {
+            site: self.site.clone(),
+            admitted: self.admitted.clone(),
+            index,
+            dir: self.stores().map(|stores| stores.join(index.to_string())),
+            eager: self.options.eager,
+            observer: self.options.observer.clone(),
+            status: status.clone(),
+            changed: self.changed.clone(),
+            leave,
+            subscribe: Box::new(move |subscriber| _ = events.send(Event::Subscribe(subscriber))),
+        };
+        let thread = crate::spawn("shard", move || {
+            // It may still have the store open.
+            predecessor.map(JoinHandle::join);
+            shard.run();
+        })?;
+        Ok(ShardThread { leave: Some(stay), thread, status, reported: None })
+    }
+
+    /// Gives subscribers that are near each other one reader.
+    fn regroup(&mut self) -> Result<()> {
+        let newcomers = self.newcomers.take().map(|(newcomers, _)| newcomers).unwrap_or_default();
+        // A shard's later subscription replaces its earlier one.
+        let all = self.readers.drain(..).flat_map(Reader::stop).chain(newcomers);
+        let mut subscribers: Vec<_> =
+            all.map(|subscriber| (subscriber.shard, subscriber)).collect::<BTreeMap<_, _>>().into_values().collect();
+        subscribers.sort_by_key(Subscriber::distance);
+        while let Some(hindmost) = subscribers.first().map(Subscriber::distance) {
+            let near = subscribers.partition_point(|subscriber| subscriber.distance() - hindmost <= NEAR);
+            self.readers.push(Reader::start(&self.site, &self.admitted.reading, subscribers.drain(..near).collect())?);
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.report_progress();
+        let mut distances: Vec<_> = self.readers.iter().map(Reader::distance).collect();
+        distances.sort_unstable();
+        if distances.windows(2).any(|pair| pair[1] - pair[0] <= NEAR / 2) {
+            self.regroup()?;
+        }
+        self.shards.retain(|_, shard| shard.leave.is_some() || !shard.thread.is_finished());
+        for index in 0..self.admitted.shards() {
+            let is_held = self.shards.contains_key(&index);
+            if is_held || self.last_held[index as usize].elapsed() > KEEP_UNOWNED_STORE {
+                self.last_held[index as usize] = Instant::now();
+                self.stores()
+                    .filter(|_| !is_held)
+                    .map(|stores| std::fs::remove_dir_all(stores.join(index.to_string())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows each shard's checkpoint as consumer-group offsets, for tools that watch lag.
+    fn report_progress(&mut self) {
+        let task = self.site.internal(self.admitted.task.name());
+        for (index, shard) in &mut self.shards {
+            let checkpoint = shard.status.lock().checkpoint.clone();
+            let Some(checkpoint) = checkpoint.filter(|checkpoint| shard.reported != Some(checkpoint.sequence)) else {
+                continue;
+            };
+            shard.reported = Some(checkpoint.sequence);
+            for plan in &self.admitted.reading.feeds {
+                let Some(progress) = checkpoint.feeds.get(&plan.feed.name).filter(|it| !it.offsets.is_empty()) else {
+                    continue;
+                };
+                let suffix = if plan.every_partition { format!(".{index}") } else { String::new() };
+                let offsets: Vec<_> =
+                    progress.offsets.iter().map(|(partition, offset)| (*partition, *offset)).collect();
+                self.site.log.report_progress(
+                    &format!("{task}.{}{suffix}", plan.feed.name),
+                    plan.feed.topic(),
+                    &offsets,
+                );
+            }
+        }
+    }
+
+    fn trim_repartition_topics(&self) {
+        for checkpoint in self.shards.values().filter_map(|shard| shard.status.lock().checkpoint.clone()) {
+            for feed in self.admitted.task.feeds.iter().filter(|feed| feed.via.is_some()) {
+                let Some(progress) = checkpoint.feeds.get(&feed.name) else { continue };
+                let id = self.site.log.describe(feed.topic()).ok().flatten().map(|info| info.id);
+                for (partition, offset) in progress.offsets.iter().filter(|_| id == progress.topic_id) {
+                    if let Err(error) = self.site.log.trim(feed.topic(), *partition, *offset) {
+                        tracing::warn!("could not trim topic `{}`: {error}", feed.topic());
+                    }
+                }
+            }
+        }
+    }
+
+    /// The folder of this generation's stores.
+    fn stores(&self) -> Option<PathBuf> {
+        let task = derivant_catalog::topic_name(self.admitted.task.name());
+        let generation = self.admitted.changelog.rsplit('.').next()?;
+        Some(self.options.stores.as_ref()?.join(task).join(generation))
+    }
+
+    fn remove_outdated_stores(&self) {
+        let Some(current) = self.stores() else { return };
+        let generations = current.parent().and_then(|task| task.read_dir().ok()).into_iter().flatten().flatten();
+        generations.filter(|entry| entry.path() != current).for_each(|entry| _ = std::fs::remove_dir_all(entry.path()));
+    }
+}

@@ -1,0 +1,20 @@
+//! `derivant check`
+
+use crate::session::Session;
+use crate::terminal::say;
+
+pub fn run(session: &Session) -> anyhow::Result<()> {
+    let plan = session.checked()?.plan;
+    let counts = [
+        (plan.collections.len(), "collection"),
+        (plan.derivations.len(), "derivation"),
+        (plan.materializations.len(), "materialization"),
+        (plan.captures.len(), "capture"),
+        (plan.tests.len(), "test"),
+    ];
+    let present = counts.iter().filter(|(count, noun)| *count > 0 || *noun == "collection");
+    let counts: Vec<_> =
+        present.map(|(count, noun)| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" })).collect();
+    say(format_args!("{} is sound: {}", session.settings.source.display(), counts.join(", ")));
+    Ok(())
+}

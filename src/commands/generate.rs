@@ -1,0 +1,37 @@
+//! `derivant generate`
+
+use crate::session::{Session, show};
+use crate::terminal::say;
+use anyhow::{Context, Result};
+use derivant_catalog::{LoadOptions, Plan};
+use derivant_runtime::inferred_schemas;
+
+pub fn run(session: &Session) -> Result<()> {
+    let loaded = session.load(&LoadOptions { allow_missing_code: true, ..LoadOptions::default() })?;
+    show(&loaded.diagnostics)?;
+    write_files(session, &loaded.plan)
+}
+
+pub fn write_files(session: &Session, plan: &Plan) -> Result<()> {
+    let mut inferred = std::collections::BTreeMap::new();
+    if plan.collections.values().any(|collection| collection.infers) {
+        let stored = inferred_schemas(&session.site_to_read()?, plan.collections.values().map(|it| &**it))?;
+        inferred.extend(stored.into_iter().map(|(name, inference)| (name, inference.shape())));
+    }
+    for backend in crate::backends::all(&session.settings) {
+        let derivations: Vec<_> = plan.derivations.values().map(|it| &**it).filter(|it| backend.handles(it)).collect();
+        let files =
+            if derivations.is_empty() { Vec::new() } else { backend.generate(&plan.root, &derivations, &inferred) };
+        for file in files {
+            let path = plan.root.join(&file.path);
+            if path.exists() && (!file.overwrite || std::fs::read(&path).is_ok_and(|old| old == file.text.as_bytes())) {
+                continue;
+            }
+            let written =
+                path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, &file.text));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+            say(format_args!("wrote {}", path.strip_prefix(&plan.root).unwrap_or(&path).display()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! One file for each command.
+
+mod check;
+mod generate;
+mod read;
+mod run;
+mod status;
+
+use crate::session::Session;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run every task of the catalog
+    Run(run::Args),
+    /// Print a collection's committed documents
+    Read(read::Args),
+    /// Report every error in the catalog
+    Check,
+    /// Show each task's state and lag
+    Status,
+    /// Write typed interfaces, and stubs for missing files
+    Generate,
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> anyhow::Result<()> {
+        match self {
+            Self::Run(args) => run::run(session, &args),
+            Self::Read(args) => read::run(session, &args),
+            Self::Check => check::run(session),
+            Self::Status => status::run(session),
+            Self::Generate => generate::run(session),
+        }
+    }
+}

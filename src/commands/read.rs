@@ -1,0 +1,75 @@
+//! `derivant read`
+
+use crate::session::{Session, named};
+use anyhow::{Result, anyhow, ensure};
+use derivant_catalog::Collection;
+use derivant_doc::Value;
+use derivant_materialize::Totals;
+use derivant_runtime::{Site, Tail, TailOptions, read_dead_letters};
+use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A collection, or with --dead-letter a task
+    name: String,
+    /// Print one fully reduced document for each live key, in key order
+    #[arg(long, conflicts_with_all = ["follow", "dead_letter"])]
+    reduce: bool,
+    /// Go on printing documents as they are committed
+    #[arg(long, short, conflicts_with = "dead_letter")]
+    follow: bool,
+    /// Print the records that the task has dead-lettered
+    #[arg(long)]
+    dead_letter: bool,
+}
+
+pub fn run(session: &Session, args: &Args) -> Result<()> {
+    let plan = session.plan()?;
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    if args.dead_letter {
+        let tasks = plan.derivations.keys().chain(plan.materializations.keys()).chain(plan.captures.keys());
+        named(&tasks.map(|name| (name.clone(), ())).collect::<BTreeMap<_, _>>(), &args.name, "task")?;
+        read_dead_letters(&session.site_to_read()?, &args.name, None, |letter| Ok(writeln!(out, "{letter}")?))?;
+    } else {
+        let collection = named(&plan.collections, &args.name, "collection")?;
+        let site = if args.follow { session.site()? } else { session.site_to_read()? };
+        print_documents(&site, collection, args, &mut out)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn print_documents(site: &Site, collection: &Arc<Collection>, args: &Args, out: &mut impl Write) -> Result<()> {
+    ensure!(!args.reduce || collection.key.is_some(), "`{}` has no key to reduce by", collection.name);
+    let options = TailOptions { follow: args.follow, last: None, needs_history: args.reduce };
+    let Some(mut tail) = Tail::open(site, collection, options)? else {
+        tracing::warn!("topic `{}` does not exist yet", collection.topic.name);
+        return Ok(());
+    };
+    let (mut totals, mut line) = (args.reduce.then(|| Totals::new(collection.clone())), Vec::new());
+    let mut print = |doc: Value<'_>, out: &mut dyn Write| {
+        line.clear();
+        doc.write(&mut line);
+        line.push(b'\n');
+        Ok(out.write_all(&line)?)
+    };
+    let mut unreadable = 0u64;
+    let mut more = true;
+    while more {
+        more = tail.next(Duration::from_secs(1), |doc| match (doc, &mut totals) {
+            (Ok(doc), Some(totals)) => totals.add(doc),
+            (Ok(doc), None) => print(doc, out),
+            (Err(problem), Some(_)) => Err(anyhow!("cannot reduce past {problem}")),
+            (Err(problem), None) => {
+                unreadable += 1;
+                tracing::warn!("skipped {problem}");
+                Ok(())
+            }
+        })?;
+        out.flush()?;
+    }
+    ensure!(unreadable == 0, "{unreadable} of the records are not documents of `{}`", collection.name);
+    totals.map_or(Ok(()), |totals| totals.finish(|doc| print(doc, out)))
+}

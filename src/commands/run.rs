@@ -1,0 +1,101 @@
+//! `derivant run`
+
+use crate::progress::Progress;
+use crate::server;
+use crate::session::Session;
+use crate::terminal::Reported;
+use anyhow::{Context, Result, bail};
+use derivant_runtime::{Worker, WorkerOptions};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit once the input present at the start, and all that it causes, is committed
+    #[arg(long)]
+    until_caught_up: bool,
+}
+
+pub fn run(session: &Session, args: &Args) -> Result<()> {
+    let (settings, checked) = (&session.settings, session.checked()?);
+    let tasks = crate::tasks::all(session, &checked)?;
+    let data_dir = session.data_dir()?;
+    let _lock = lock(data_dir)?;
+    let address = settings.listen.or((!args.until_caught_up).then_some(server::DEFAULT_ADDRESS));
+    let listener = address.map(server::bind).transpose()?;
+    let site = session.site()?;
+    let progress = Arc::new(Progress::default());
+    let options = WorkerOptions {
+        member: settings.member_id.clone().map_or_else(|| member_id(data_dir), Ok)?,
+        stores: Some(data_dir.join("state").join(site.log.id()).join(&settings.namespace)),
+        bounded: args.until_caught_up,
+        eager: args.until_caught_up,
+        observer: progress.clone(),
+    };
+    let interrupted = catch_signals()?;
+    let worker = Arc::new(Worker::start(&site, &tasks, &options)?);
+    let routes = axum::Router::new();
+    let server = listener.map(|listener| server::serve(listener, routes)).transpose()?;
+    let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up);
+    worker.stop();
+    server.into_iter().for_each(|server| server.shutdown_timeout(Duration::from_secs(2)));
+    progress.finish();
+    outcome
+}
+
+fn watch(worker: &Worker, progress: &Progress, interrupted: &AtomicBool, until_caught_up: bool) -> Result<()> {
+    while !interrupted.load(Ordering::Relaxed) {
+        worker.maintain()?;
+        if until_caught_up && let Some(settled) = worker.settled()? {
+            settled.errors.iter().for_each(|error| progress.report_error(error));
+            return if settled.errors.is_empty() { Ok(()) } else { Err(Reported.into()) };
+        }
+        progress.draw(worker);
+        // Busy shards would otherwise wake this thread at every commit.
+        std::thread::sleep(Duration::from_millis(if until_caught_up { 5 } else { 100 }));
+        worker.changed().wait(Duration::from_millis(100));
+    }
+    if until_caught_up {
+        bail!("stopped before it had caught up; all that it did is committed");
+    }
+    Ok(())
+}
+
+/// The first signal asks for a clean stop. A second exits at once, which loses nothing either.
+pub fn catch_signals() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+fn lock(data_dir: &Path) -> Result<File> {
+    let context = || format!("cannot write to the data folder {}; name another with `--data-dir`", data_dir.display());
+    let file = File::create(data_dir.join("run.lock")).with_context(context)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!(
+                "another `derivant run` is using {}\n  hint: give each worker its own `--data-dir`",
+                data_dir.display()
+            )
+        }
+        locked => locked.map(|()| file).with_context(context),
+    }
+}
+
+/// A worker that comes back under the same name gets its shards back at once.
+fn member_id(data_dir: &Path) -> Result<String> {
+    let path = data_dir.join("member-id");
+    if let Some(id) = std::fs::read_to_string(&path).ok().and_then(|text| uuid::Uuid::parse_str(text.trim()).ok()) {
+        return Ok(id.to_string());
+    }
+    let id = uuid::Uuid::new_v4().to_string();
+    std::fs::write(&path, &id).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(id)
+}

@@ -1,0 +1,111 @@
+//! What `run` tells its user: a live line for each task in a terminal, errors as they happen, and totals at the end.
+
+use crate::terminal::BARS;
+use derivant_runtime::{Committed, Observer, Phase, TaskSnapshot, Worker};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+const REDRAW: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub docs_in: u64,
+    pub docs_out: u64,
+    pub dead_letters: u64,
+    pub skipped_tombstones: u64,
+}
+
+impl std::fmt::Display for Totals {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} in, {} out", HumanCount(self.docs_in), HumanCount(self.docs_out))?;
+        let rare = [(self.dead_letters, "dead letters"), (self.skipped_tombstones, "tombstones skipped")];
+        rare.iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(formatter, ", {what}: {}", HumanCount(*count)))
+    }
+}
+
+#[derive(Default)]
+pub struct Progress {
+    totals: Mutex<BTreeMap<String, Totals>>,
+    /// Several shards can stop for one reason.
+    errors: Mutex<BTreeSet<String>>,
+    lines: Mutex<(BTreeMap<String, ProgressBar>, Option<Instant>)>,
+}
+
+impl Observer for Progress {
+    fn committed(&self, task: &str, _: u32, transaction: &Committed) {
+        let mut all = self.totals.lock();
+        let totals = all.entry(task.into()).or_default();
+        totals.docs_in += transaction.docs_in;
+        totals.docs_out += transaction.docs_out;
+        totals.dead_letters += transaction.dead_letters;
+        totals.skipped_tombstones += transaction.skipped_tombstones;
+    }
+
+    fn stopped(&self, _: &str, _: u32, message: &str) {
+        self.report_error(message);
+    }
+}
+
+impl Progress {
+    pub fn report_error(&self, message: &str) {
+        if self.errors.lock().insert(message.into()) {
+            tracing::error!("{message}");
+        }
+    }
+
+    /// By task, since this worker started.
+    pub fn totals(&self) -> BTreeMap<String, Totals> {
+        self.totals.lock().clone()
+    }
+
+    /// Cheap to call often, and free outside a terminal.
+    pub fn draw(&self, worker: &Worker) {
+        let (lines, drawn) = &mut *self.lines.lock();
+        if BARS.is_hidden() || drawn.is_some_and(|drawn| drawn.elapsed() < REDRAW) {
+            return;
+        }
+        let (tasks, totals, lags) = (worker.snapshot(), self.totals(), worker.lags().unwrap_or_default());
+        let width = tasks.iter().map(|task| task.name.chars().count()).max().unwrap_or(0);
+        lines.retain(|name, _| tasks.iter().any(|task| task.name == *name));
+        for task in &tasks {
+            let line = lines.entry(task.name.clone()).or_insert_with(|| {
+                let style = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}");
+                BARS.add(
+                    ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner())),
+                )
+            });
+            let (totals, lag) =
+                (totals.get(&task.name).copied().unwrap_or_default(), lags.get(&task.name).copied().unwrap_or(0));
+            line.set_message(format!("{:width$}  {:9}  {totals}, lag {}", task.name, describe(task), HumanCount(lag)));
+            line.tick();
+        }
+        *drawn = Some(Instant::now());
+    }
+
+    pub fn finish(&self) {
+        std::mem::take(&mut self.lines.lock().0).values().for_each(ProgressBar::finish_and_clear);
+        self.totals().iter().for_each(|(task, totals)| tracing::info!("{task}: {totals}"));
+    }
+}
+
+fn describe(task: &TaskSnapshot) -> &'static str {
+    let Some(shards) = &task.shards else { return if task.failure.is_some() { "stopped" } else { "joining" } };
+    let feeds = shards.values().filter_map(|shard| shard.checkpoint.as_ref()).flat_map(|it| it.feeds.values());
+    let waiting = feeds.into_iter().any(|progress| progress.topic_id.is_none());
+    let phases = [(Phase::Stopped, "stopped"), (Phase::Retrying, "retrying"), (Phase::Restoring, "restoring")];
+    let worst = phases.into_iter().find(|(phase, _)| shards.values().any(|shard| shard.phase == *phase));
+    worst.map_or(
+        if shards.is_empty() {
+            "standby"
+        } else if waiting {
+            "waiting"
+        } else {
+            "running"
+        },
+        |(_, word)| word,
+    )
+}

@@ -1,0 +1,126 @@
+//! What commands share: the settings, the catalog that they name, and the log.
+
+use crate::settings::Settings;
+use crate::terminal::{self, Messages, Reported};
+use anyhow::{Context, Result, anyhow};
+use derivant_catalog::{Diagnostics, LoadOptions, Loaded, Plan, nearest};
+use derivant_embedded::EmbeddedLog;
+use derivant_formats::{Decoders, RegistrySettings};
+use derivant_kafka::KafkaLog;
+use derivant_lambda::Program;
+use derivant_log::Log;
+use derivant_runtime::{Site, SystemClock};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+pub struct Session {
+    pub settings: Settings,
+    pub formats: Arc<Decoders>,
+}
+
+/// A catalog whose code has been checked too.
+pub struct Checked {
+    pub plan: Plan,
+    /// By derivation.
+    pub programs: BTreeMap<String, Arc<dyn Program>>,
+}
+
+impl Session {
+    pub fn new(settings: Settings) -> Result<Self> {
+        derivant_telemetry::start_logging(settings.json_logs, terminal::use_color(), || Messages);
+        let ca_file = settings.schema_registry_ca.clone();
+        let registry =
+            settings.schema_registry.clone().map(|url| RegistrySettings { url, ca_file, ..Default::default() });
+        Ok(Self { formats: Arc::new(Decoders::new(registry)), settings })
+    }
+
+    pub fn load(&self, options: &LoadOptions) -> Result<Loaded> {
+        derivant_catalog::load(&self.settings.source, options).map_err(|error| {
+            anyhow!("{error}\n  hint: name the catalog with `--source FILE`, or start one with `derivant init`")
+        })
+    }
+
+    /// The catalog, for a command that runs none of its code. Only errors are shown.
+    pub fn plan(&self) -> Result<Plan> {
+        let Loaded { plan, mut diagnostics, .. } = self.load(&LoadOptions::default())?;
+        diagnostics.0.retain(|diagnostic| diagnostic.is_error);
+        show(&diagnostics).map(|()| plan)
+    }
+
+    /// Shows all that is wrong with the catalog and its code, and fails if that includes an error.
+    pub fn checked(&self) -> Result<Checked> {
+        let (checked, diagnostics) = self.check(self.load(&LoadOptions::default())?);
+        show(&diagnostics).map(|()| checked)
+    }
+
+    /// The result is fit to run only if the diagnostics hold no error.
+    pub fn check(&self, Loaded { plan, mut diagnostics, .. }: Loaded) -> (Checked, Diagnostics) {
+        let (backends, mut programs) = (crate::backends::all(&self.settings), BTreeMap::new());
+        for (name, derivation) in &plan.derivations {
+            let backend = backends.iter().find(|backend| backend.handles(derivation));
+            if let Some(program) = backend.and_then(|backend| backend.prepare(derivation, &mut diagnostics)) {
+                derivant_runtime::warn_of_unshuffled_state(derivation, &*program, &mut diagnostics);
+                programs.insert(name.clone(), program);
+            }
+        }
+        plan.materializations.values().for_each(|it| derivant_materialize::check(it, &mut diagnostics));
+        (Checked { plan, programs }, diagnostics)
+    }
+
+    /// Kafka if brokers are set, and otherwise the embedded log, which is created if need be.
+    pub fn site(&self) -> Result<Site> {
+        Ok(self.site_on(match &self.settings.brokers {
+            Some(brokers) => Arc::new(KafkaLog::connect(brokers, &self.settings.kafka)?),
+            None => Arc::new(EmbeddedLog::open(&self.data_dir()?.join("log"))?),
+        }))
+    }
+
+    /// As [`Session::site`], but an embedded log that does not exist reads as empty, and is not created.
+    pub fn site_to_read(&self) -> Result<Site> {
+        if self.settings.brokers.is_some() || self.settings.data_dir.join("log").exists() {
+            return self.site();
+        }
+        Ok(self.site_on(Arc::new(EmbeddedLog::in_memory(Arc::new(|| 0))?)))
+    }
+
+    pub fn site_on(&self, log: Arc<dyn Log>) -> Site {
+        Site {
+            log,
+            namespace: self.settings.namespace.clone(),
+            formats: self.formats.clone(),
+            clock: Arc::new(SystemClock),
+        }
+    }
+
+    /// Created if need be.
+    pub fn data_dir(&self) -> Result<&Path> {
+        let dir = &self.settings.data_dir;
+        std::fs::create_dir_all(dir).with_context(|| {
+            format!("the data folder {} cannot be created; name another with `--data-dir`", dir.display())
+        })?;
+        Ok(dir)
+    }
+}
+
+/// Prints the diagnostics, and fails if any is an error.
+pub fn show(diagnostics: &Diagnostics) -> Result<()> {
+    _ = Messages.write(diagnostics.render(terminal::use_color()).as_bytes());
+    if diagnostics.errors() == 0 { Ok(()) } else { Err(Reported.into()) }
+}
+
+/// Looks up what the user named. `noun` is what it should be, such as "collection".
+pub fn named<'a, T>(entities: &'a BTreeMap<String, T>, name: &str, noun: &str) -> Result<&'a T> {
+    entities.get(name).ok_or_else(|| {
+        let names: Vec<_> = entities.keys().take(10).map(|name| format!("`{name}`")).collect();
+        let hint = match nearest(name, entities.keys()) {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None if names.is_empty() => "it has none".into(),
+            None => {
+                format!("it has {}{}", names.join(", "), if names.len() < entities.len() { " and more" } else { "" })
+            }
+        };
+        anyhow!("the catalog has no {noun} `{name}`\n  hint: {hint}")
+    })
+}

@@ -1,0 +1,176 @@
+//! Settings: flags over `DERIVANT_*` variables over the `derivant.toml` beside the catalog.
+
+use crate::terminal::Usage;
+use anyhow::{Context, Result, bail, ensure};
+use config::{Config, Environment, File, Map, Source, Value, ValueKind};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(clap::Args, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flags {
+    /// The catalog [default: flow.yaml]
+    #[arg(long, global = true, value_name = "FILE")]
+    source: Option<PathBuf>,
+    /// Kafka bootstrap servers [default: none, for the embedded log]
+    #[arg(long, global = true, value_name = "HOST:PORT,...")]
+    brokers: Option<String>,
+    /// Local state and the embedded log [default: .derivant beside the catalog]
+    #[arg(long, global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The prefix of internal topics, groups and transactional ids [default: derivant]
+    #[arg(long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Where health, metrics, the console and HTTP captures are served [default: 127.0.0.1:8484]
+    #[arg(long, global = true, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The console's token [default: made at start]
+    #[arg(long, global = true)]
+    token: Option<String>,
+    /// This worker's name in the group [default: kept in the data folder]
+    #[arg(long, global = true, value_name = "NAME")]
+    member_id: Option<String>,
+    /// A Confluent-compatible schema registry, with USER:PASSWORD@ if it needs them
+    #[arg(long, global = true, value_name = "URL")]
+    schema_registry: Option<String>,
+    /// The certificates that vouch for the schema registry [default: the system's]
+    #[arg(long, global = true, value_name = "FILE")]
+    schema_registry_ca: Option<PathBuf>,
+    /// The longest that one call of a lambda may take [default: 30s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    lambda_timeout: Option<String>,
+    /// How logs are written [default: text]
+    #[arg(long, global = true, value_name = "FORMAT", value_parser = ["text", "json"])]
+    log_format: Option<String>,
+    /// A librdkafka property, such as security.protocol=SASL_SSL
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = property)]
+    #[serde(skip)]
+    kafka: Vec<(String, String)>,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+/// It holds secrets, so it is not `Debug`.
+pub struct Settings {
+    pub source: PathBuf,
+    pub brokers: Option<String>,
+    pub data_dir: PathBuf,
+    pub namespace: String,
+    /// `None` if not given.
+    pub listen: Option<SocketAddr>,
+    pub token: Option<String>,
+    pub member_id: Option<String>,
+    pub schema_registry: Option<String>,
+    pub schema_registry_ca: Option<PathBuf>,
+    pub lambda_timeout: Option<Duration>,
+    pub json_logs: bool,
+    pub kafka: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn load(flags: Flags) -> Result<Self> {
+        let mut kafka = BTreeMap::new();
+        let mut environment = Environment::with_prefix("DERIVANT").ignore_empty(true).collect()?;
+        let source = flags.source.clone().or(environment.remove("source").map(|path| path.to_string().into()));
+        let source = source.unwrap_or_else(default_source);
+        let home = source.parent().unwrap_or(Path::new(""));
+        let file = read_file(&home.join("derivant.toml"), &mut kafka)?;
+        for (name, value) in environment.extract_if(|name, _| name.starts_with("kafka_")) {
+            kafka.insert(name["kafka".len()..].trim_start_matches('_').replace('_', "."), value.to_string());
+        }
+        kafka.extend(flags.kafka.iter().cloned());
+        let layers = [file, environment, Config::try_from(&flags)?.collect()?].into_iter().flatten();
+        let mut given = layers.filter(|(_, value)| value.kind != ValueKind::Nil);
+        let merged = given.try_fold(Config::builder(), |config, (name, value)| config.set_override(name, value))?;
+        let flags: Flags = merged.build()?.try_deserialize()?;
+        let data_dir = flags.data_dir.clone().unwrap_or_else(|| home.join(".derivant"));
+        Self::check(flags, source, data_dir, kafka).map_err(|error| Usage(format!("{error:#}")).into())
+    }
+
+    fn check(flags: Flags, source: PathBuf, data_dir: PathBuf, kafka: BTreeMap<String, String>) -> Result<Self> {
+        let namespace = flags.namespace.unwrap_or_else(|| "derivant".into());
+        ensure!(
+            namespace.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && namespace.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it)),
+            "the namespace `{namespace}` must be ASCII letters and digits, with any `.`, `_` or `-` after the first"
+        );
+        let listen = flags.listen.map(|text| {
+            let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+            address.with_context(|| format!("`listen` is `{text}`, and must be like 127.0.0.1:8484"))
+        });
+        let lambda_timeout = flags.lambda_timeout.map(|text| {
+            humantime::parse_duration(&text)
+                .with_context(|| format!("`lambda-timeout` is `{text}`, and must be like 30s"))
+        });
+        let json_logs = match flags.log_format.as_deref() {
+            None | Some("text") => false,
+            Some("json") => true,
+            Some(other) => bail!("`log-format` is `{other}`, and must be text or json"),
+        };
+        Ok(Self {
+            source,
+            brokers: flags.brokers.filter(|brokers| !brokers.is_empty()),
+            data_dir,
+            namespace,
+            listen: listen.transpose()?,
+            token: flags.token,
+            member_id: flags.member_id,
+            schema_registry: flags.schema_registry,
+            schema_registry_ca: flags.schema_registry_ca,
+            lambda_timeout: lambda_timeout.transpose()?,
+            json_logs,
+            kafka,
+        })
+    }
+}
+
+fn default_source() -> PathBuf {
+    let found = ["flow.yaml", "flow.yml", "flow.json"].into_iter().find(|name| Path::new(name).exists());
+    found.unwrap_or("flow.yaml").into()
+}
+
+/// The file's settings, with its paths made to start from its folder. Its `[kafka]` table goes into `kafka`.
+fn read_file(path: &Path, kafka: &mut BTreeMap<String, String>) -> Result<Map<String, Value>> {
+    let known = serde_json::to_value(Flags::default())?;
+    let known: Vec<_> = known
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name.as_str())
+        .filter(|name| *name != "source")
+        .collect();
+    let mut settings = Map::new();
+    for (written, mut value) in File::from(path).required(false).collect()? {
+        let name = written.replace('-', "_");
+        if name == "kafka" {
+            flatten("", value, kafka);
+            continue;
+        }
+        if !known.contains(&&*name) {
+            let nearest = derivant_catalog::nearest(&name, known.iter().copied());
+            let hint = nearest
+                .map_or("see `derivant --help`".into(), |it| format!("did you mean `{}`?", it.replace('_', "-")));
+            bail!("{} has `{written}`, which is not a setting\n  hint: {hint}", path.display());
+        }
+        if matches!(&*name, "data_dir" | "schema_registry_ca") {
+            value = path.with_file_name(value.to_string()).display().to_string().into();
+        }
+        settings.insert(name, value);
+    }
+    Ok(settings)
+}
+
+/// TOML reads `security.protocol = "SSL"` as a table inside a table.
+fn flatten(name: &str, value: Value, properties: &mut BTreeMap<String, String>) {
+    match value.kind {
+        ValueKind::Table(table) => {
+            table.into_iter().for_each(|(key, value)| flatten(&format!("{name}.{key}"), value, properties))
+        }
+        kind => _ = properties.insert(name.trim_start_matches('.').into(), kind.to_string()),
+    }
+}
