@@ -1,0 +1,98 @@
+$defs:
+  bid:
+    type: object
+    required: [auction, bidder, price, date_time, extra]
+    properties:
+      auction: { type: integer }
+      bidder: { type: integer }
+      price: { type: integer }
+      channel: { type: string }
+      url: { type: string }
+      date_time: { type: integer }
+      extra: { type: string }
+  auction:
+    type: object
+    required: [id, item_name, seller, category]
+    properties:
+      id: { type: integer }
+      item_name: { type: string }
+      seller: { type: integer }
+      category: { type: integer }
+  order:
+    type: object
+    required: [id, customer, lines]
+    properties:
+      id: { type: integer }
+      customer: { type: object, required: [id], properties: { id: { type: integer } } }
+      lines:
+        type: array
+        items:
+          type: object
+          required: [sku, quantity, cents, product]
+          properties:
+            sku: { type: string }
+            quantity: { type: integer }
+            cents: { type: integer }
+            product: { type: object, required: [name], properties: { name: { type: string } } }
+  visit:
+    type: object
+    required: [user]
+    properties:
+      user: { type: string }
+
+  map:
+    type: object
+    required: [auction, bidder, price, date_time, extra]
+    properties:
+      auction: { type: integer }
+      bidder: { type: integer }
+      price: { type: number }
+      date_time: { type: integer }
+      extra: { type: string }
+  filter:
+    type: object
+    required: [auction, price]
+    properties:
+      auction: { type: integer }
+      price: { type: integer }
+  totals:
+    type: object
+    reduce: { strategy: merge }
+    required: [auction, bids, total, low, high]
+    properties:
+      auction: { type: integer }
+      bids: { type: integer, reduce: { strategy: sum } }
+      total: { type: integer, reduce: { strategy: sum } }
+      low: { type: integer, reduce: { strategy: minimize } }
+      high: { type: integer, reduce: { strategy: maximize } }
+  dedup:
+    type: object
+    required: [auction, bidder, price]
+    properties:
+      auction: { type: integer }
+      bidder: { type: integer }
+      price: { type: integer }
+  join:
+    type: object
+    required: [auction, bidder, price, item_name, seller]
+    properties:
+      auction: { type: integer }
+      bidder: { type: integer }
+      price: { type: integer }
+      item_name: { type: string }
+      seller: { type: integer }
+  flatten:
+    type: object
+    required: [order_id, customer, sku, name, cents]
+    properties:
+      order_id: { type: integer }
+      customer: { type: integer }
+      sku: { type: string }
+      name: { type: string }
+      cents: { type: integer }
+  counts:
+    type: object
+    required: [user, visits]
+    properties:
+      user: { type: string }
+      visits: { type: integer }

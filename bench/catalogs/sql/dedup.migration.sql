@@ -1,0 +1,1 @@
+CREATE TABLE seen (auction INTEGER, bidder INTEGER, PRIMARY KEY (auction, bidder)) WITHOUT ROWID;

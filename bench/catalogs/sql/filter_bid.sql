@@ -1,0 +1,1 @@
+SELECT $auction, $price WHERE $auction % 123 = 0;

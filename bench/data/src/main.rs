@@ -1,0 +1,86 @@
+//! The benchmark's inputs, and the check of its outputs.
+//!
+//! ```text
+//! bench-data load BROKERS INPUT COUNT     fills the topics KIND-COUNT, which must exist
+//! bench-data print INPUT COUNT            prints the input's main kind as JSON lines
+//! bench-data expect WORKLOAD COUNT        prints the digest of the right answer
+//! bench-data digest BROKERS WORKLOAD TOPIC   prints the digest of a topic's committed records
+//! ```
+
+mod answers;
+mod inputs;
+
+use anyhow::{Result, bail};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use std::collections::HashSet;
+use std::io::{BufWriter, Write};
+use std::time::Duration;
+
+const PARTITIONS: usize = 4;
+const WAIT: Duration = Duration::from_secs(60);
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["load", brokers, input, count] => load(brokers, input, count.parse()?)?,
+        ["print", input, count] => {
+            let mut out = BufWriter::new(std::io::stdout().lock());
+            let mut events = inputs::events(input, count.parse()?)?.filter(|(kind, _)| *kind == input);
+            events.try_for_each(|(_, json)| writeln!(out, "{json}"))?;
+        }
+        ["expect", workload, count] => println!("{}", answers::expected(workload, count.parse()?)?),
+        ["digest", brokers, workload, topic] => println!("{}", digest(brokers, workload, topic)?),
+        _ => bail!("see the top of bench/data/src/main.rs for usage"),
+    }
+    Ok(())
+}
+
+fn load(brokers: &str, input: &str, count: usize) -> Result<()> {
+    let producer: BaseProducer = ClientConfig::new()
+        .set("bootstrap.servers", brokers)
+        .set("compression.type", "lz4")
+        .set("linger.ms", "50")
+        .set("enable.idempotence", "true")
+        .create()?;
+    for (number, (kind, json)) in inputs::events(input, count)?.enumerate() {
+        let topic = format!("{kind}-{count}");
+        let mut record = BaseRecord::<(), _>::to(&topic).payload(&json).partition((number % PARTITIONS) as i32);
+        while let Err((_, unsent)) = producer.send(record) {
+            record = unsent;
+            producer.poll(Duration::from_millis(10));
+        }
+        if number % 1000 == 0 {
+            producer.poll(Duration::ZERO);
+        }
+    }
+    Ok(producer.flush(WAIT)?)
+}
+
+fn digest(brokers: &str, workload: &str, topic: &str) -> Result<String> {
+    let consumer: BaseConsumer = ClientConfig::new()
+        .set("bootstrap.servers", brokers)
+        .set("group.id", "bench-check")
+        .set("isolation.level", "read_committed")
+        .set("enable.auto.commit", "false")
+        .set("enable.partition.eof", "true")
+        .set("fetch.queue.backoff.ms", "5")
+        .set("fetch.wait.max.ms", "20")
+        .create()?;
+    let mut partitions = TopicPartitionList::new();
+    (0..PARTITIONS as i32)
+        .try_for_each(|partition| partitions.add_partition_offset(topic, partition, Offset::Beginning))?;
+    consumer.assign(&partitions)?;
+    let (mut answer, mut ended) = (answers::Answer::new(workload), HashSet::new());
+    while ended.len() < PARTITIONS {
+        match consumer.poll(WAIT) {
+            Some(Ok(record)) => answer.add(&serde_json::from_slice(record.payload().unwrap_or_default())?),
+            Some(Err(KafkaError::PartitionEOF(partition))) => _ = ended.insert(partition),
+            Some(Err(error)) => return Err(error.into()),
+            None => bail!("topic {topic} has not ended"),
+        }
+    }
+    Ok(answer.digest())
+}

@@ -1,0 +1,51 @@
+"""The engines under test: how each is installed and started."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from workloads import WORKLOADS, Workload, catalog, write_catalog
+
+PEERS = Path(__file__).parent.resolve() / "peers"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "derivant" / "bench"
+LANGUAGES = ["sql", "typescript", "python"]
+JVM_PEERS = ["flink", "streams"]
+PYTHON_PEERS = {"bytewax": ["bytewax[kafka]==0.21.1", "orjson"], "quix": ["quixstreams==3.28.*"]}
+ENGINES = [*LANGUAGES, *JVM_PEERS, *PYTHON_PEERS]
+
+
+def runs(engine: str, workload: Workload) -> bool:
+    return engine in (*LANGUAGES, "flink") or workload.name in list(WORKLOADS)[:4]
+
+
+def java_tool(name: str) -> str:
+    """From BENCH_JAVA_HOME, or else the newest JDK, which is the peers' quickest."""
+    homes = [Path(os.environ["BENCH_JAVA_HOME"])] if "BENCH_JAVA_HOME" in os.environ else []
+    homes += sorted(Path("/usr/lib/jvm").glob("*-2[0-9]-*"), reverse=True)
+    return next((str(home / "bin" / name) for home in homes if (home / "bin" / name).exists()), name)
+
+
+def install(engine: str) -> None:
+    home = CACHE / engine
+    if engine in JVM_PEERS:
+        if not home.exists():
+            fetch = ["mvn", "-q", "-B", "-f", f"{PEERS}/{engine}/pom.xml", "dependency:copy-dependencies"]
+            subprocess.run([*fetch, f"-DoutputDirectory={home}.part"], check=True)
+            home.with_suffix(".part").rename(home)
+        source = f"{PEERS}/{engine}/{engine.title()}.java"
+        subprocess.run([java_tool("javac"), "-proc:none", "-cp", f"{home}/*", "-d", home, source], check=True)
+    elif engine in PYTHON_PEERS:
+        subprocess.run(["uv", "venv", "-q", "--allow-existing", home], check=True)
+        subprocess.run(["uv", "pip", "install", "-q", "--python", home, *PYTHON_PEERS[engine]], check=True)
+
+
+def command(engine: str, workload: Workload, brokers: str, count: int, output: str, scratch: Path) -> list[str]:
+    if engine in LANGUAGES:
+        source = write_catalog(catalog(workload, engine, count, output), scratch)
+        settings = ["--source", str(source), "--brokers", brokers, "--namespace", output]
+        return ["derivant", "run", "--until-caught-up", *settings]
+    home = CACHE / engine
+    arguments = [workload.name, brokers, f"{workload.input}-{count}", output, str(scratch)]
+    if engine in JVM_PEERS:
+        return [java_tool("java"), "-XX:+UseParallelGC", "-Xmx2g", "-cp", f"{home}:{home}/*", engine.title(), *arguments]
+    return [f"{home}/bin/python", f"{PEERS}/{engine}_peer.py", *arguments]

@@ -1,0 +1,88 @@
+"""Runs each engine on each workload, Kafka to Kafka, checks its answer, and prints what an event costs it.
+
+Steady state is a large run less a small one, so that start-up and JIT warm-up count against no one.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import engines
+from cluster import Cluster
+from process import Cost, measure
+from workloads import WORKLOADS, Workload
+
+SMALL_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Result:
+    engine: str
+    workload: str
+    events: int
+    cpu_micros: float
+    events_per_second: float
+    peak_megabytes: float
+
+
+def run_once(cluster: Cluster, engine: str, workload: Workload, count: int) -> Cost:
+    cluster.load(workload.input, count)
+    with cluster.output() as output, tempfile.TemporaryDirectory() as scratch:
+        command = engines.command(engine, workload, cluster.brokers, count, output, Path(scratch))
+        cost = measure(command, Path(scratch) / "engine.log")
+        cluster.check(workload.name, count, output)
+    return cost
+
+
+def steady_state(cluster: Cluster, engine: str, workload: Workload, events: int) -> Result:
+    # The Python packages would take five times as long as the rest together.
+    large = round(events * workload.scale * (SMALL_SHARE if engine in engines.PYTHON_PEERS else 1))
+    small = round(large * SMALL_SHARE)
+    less, more = (run_once(cluster, engine, workload, count) for count in (small, large))
+    cpu_micros = (more.cpu_seconds - less.cpu_seconds) * 1e6 / (large - small)
+    rate = (large - small) / (more.wall_seconds - less.wall_seconds)
+    return Result(engine, workload.name, large, cpu_micros, rate, more.peak_bytes / 1e6)
+
+
+def print_table(results: list[Result], title: str, field: str, style: str) -> None:
+    """Markdown, with the median of each engine's repeats."""
+    workloads = list(dict.fromkeys(result.workload for result in results))
+    print(f"\n| {title} | {' | '.join(workloads)} |\n|---|{'--:|' * len(workloads)}")
+    for engine in dict.fromkeys(result.engine for result in results):
+        repeats = [[getattr(it, field) for it in results if (it.engine, it.workload) == (engine, w)] for w in workloads]
+        print(f"| {engine} | {' | '.join(format(statistics.median(it), style) if it else '' for it in repeats)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--brokers", required=True)
+    parser.add_argument("--engines", nargs="+", choices=engines.ENGINES, default=engines.ENGINES)
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    parser.add_argument("--events", type=int, default=10_000_000, help="in the large run")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--answers-only", action="store_true", help="run once and measure nothing")
+    options = parser.parse_args()
+    cluster, results = Cluster(options.brokers), list[Result]()
+    for engine in options.engines:
+        engines.install(engine)
+    pairs = [(engine, WORKLOADS[name]) for name in options.workloads for engine in options.engines]
+    pairs = [(engine, workload) for engine, workload in pairs if engines.runs(engine, workload)]
+    if options.answers_only:
+        for engine, workload in pairs:
+            run_once(cluster, engine, workload, round(options.events * workload.scale))
+            print(f"{engine} {workload.name}: right")
+        return
+    for engine, workload in pairs * options.repeats:
+        results.append(steady_state(cluster, engine, workload, options.events))
+        print(json.dumps(asdict(results[-1])), file=sys.stderr)
+    print_table(results, "CPU µs per event", "cpu_micros", ".2f")
+    print_table(results, "Events a second", "events_per_second", ",.0f")
+    print_table(results, "Peak MB", "peak_megabytes", ",.0f")
+
+
+if __name__ == "__main__":
+    main()
