@@ -1,1 +1,204 @@
-//! The log on Apache Kafka.
+//! The log on Apache Kafka 3.6 or later.
+
+mod admin;
+mod client;
+mod consumer;
+mod failure;
+mod lease;
+mod native;
+mod producer;
+mod progress;
+mod settings;
+
+use admin::Admin;
+use client::{Client, Event, TIMEOUT};
+use derivant_log::{
+    Bounds, Consumer, Log, LogError, NewTopic, OnLease, Producer, Result, Signal, TopicInfo, TopicPolicy,
+};
+use failure::{Failure, Outcome};
+use native::c_string;
+use parking_lot::Mutex;
+use progress::Progress;
+use rdkafka::bindings as ffi;
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
+use settings::Settings;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// What a batch and a record add to a key, value and headers, with room to spare.
+const RECORD_OVERHEAD: usize = 256;
+/// How long `connect` tries other brokers after one has failed.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct KafkaLog {
+    id: String,
+    cluster: Arc<Cluster>,
+    progress: Arc<Progress>,
+}
+
+struct Cluster {
+    settings: Settings,
+    admin: Admin,
+    tuning: producer::Tuning,
+}
+
+impl KafkaLog {
+    /// Returns once a broker has answered. `properties` are librdkafka's.
+    pub fn connect(brokers: &str, properties: &BTreeMap<String, String>) -> Result<Self> {
+        let settings = Settings::new(brokers, properties)?;
+        let (progress, start) = (Arc::new(Progress::default()), Instant::now());
+        let (answers, last_warning) = (progress.clone(), Mutex::new(start));
+        let on_event = move |event: &Event| match client::event_type(event) {
+            ffi::RD_KAFKA_EVENT_ALTERCONSUMERGROUPOFFSETS_RESULT => answers.on_answer(event),
+            _ => warn_of_outage(event, &mut last_warning.lock()),
+        };
+        let admin = Admin(Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &settings, &[], on_event)?);
+        let hopeless = |failure: &Failure| failure.is_refused_connection() || start.elapsed() > CONNECT_PATIENCE;
+        let info = admin.describe_cluster(hopeless);
+        let info = info.map_err(|failure| failure.during(format_args!("connect to Kafka at {brokers}")))?;
+        let name = if info.id.is_empty() { brokers } else { &info.id };
+        let id = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
+        Ok(Self { id, cluster: Arc::new(Cluster { settings, admin, tuning: producer::Tuning::new() }), progress })
+    }
+
+    fn try_bounds(&self, topic: &str, name: &std::ffi::CStr) -> Outcome<Option<Vec<Bounds>>> {
+        let info = self.cluster.admin.describe_topic(name)?;
+        info.map(|info| self.cluster.admin.bounds(topic, info.partitions)).transpose()
+    }
+
+    /// Three replicas where the cluster has the brokers, unless the topic's settings name a `replication.factor`.
+    fn replicas(&self, config: &mut BTreeMap<String, String>) -> Outcome<i32> {
+        let replicas = match config.remove("replication.factor") {
+            Some(text) => text.parse().map_err(|_| {
+                Failure::new(Code::InvalidConfig, format!("`replication.factor` is `{text}`, not a whole number"))
+            })?,
+            None => self.cluster.admin.describe_cluster(Failure::is_refused_connection)?.brokers.clamp(1, 3) as i32,
+        };
+        if replicas > 0 {
+            config.entry("min.insync.replicas".into()).or_insert(if replicas >= 3 { "2" } else { "1" }.into());
+        }
+        Ok(replicas)
+    }
+}
+
+/// Every client meets an outage, but only the admin client speaks of it, and not often.
+fn warn_of_outage(event: &Event, last_warning: &mut Instant) {
+    if let Err(failure) = client::event_outcome(event)
+        && failure.code != Code::AllBrokersDown
+        // Brokers close idle connections.
+        && !failure.detail.contains("Disconnected")
+        && last_warning.elapsed() > TIMEOUT
+    {
+        *last_warning = Instant::now();
+        tracing::warn!("cannot reach Kafka: {}", failure.detail);
+    }
+}
+
+/// Repeats `attempt` while leaders move and brokers learn of a change, until it gives a value.
+fn settle<T>(action: &str, mut attempt: impl FnMut() -> Outcome<Option<T>>) -> Result<T> {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(2));
+    loop {
+        let error = match attempt() {
+            Ok(Some(value)) => return Ok(value),
+            Ok(None) => LogError::Passing(format!("cannot {action}: the brokers have not caught up with it yet")),
+            Err(failure) => failure.during(action),
+        };
+        if !matches!(error, LogError::Passing(_)) || start.elapsed() > TIMEOUT {
+            return Err(error);
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(250));
+    }
+}
+
+impl Cluster {
+    fn policy(&self, topic: &str) -> Result<TopicPolicy> {
+        let config = self.admin.topic_config(&c_string(topic)?);
+        let config = config.map_err(|failure| failure.during(format_args!("read the settings of topic `{topic}`")))?;
+        let max_bytes = config.get("max.message.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000);
+        let max_record_bytes = self.settings.max_message_bytes().min(max_bytes).saturating_sub(RECORD_OVERHEAD);
+        self.tuning.fit_batches(max_record_bytes);
+        let compacted = config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        Ok(TopicPolicy { compacted, max_record_bytes })
+    }
+}
+
+impl Log for KafkaLog {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        let info = self.cluster.admin.describe_topic(&c_string(topic)?);
+        info.map_err(|failure| failure.during(format_args!("describe topic `{topic}`")))
+    }
+
+    fn policy(&self, topic: &str) -> Result<TopicPolicy> {
+        self.cluster.policy(topic)
+    }
+
+    fn create(&self, topic: &NewTopic) -> Result<bool> {
+        let (name, action) = (c_string(&topic.name)?, format!("create topic `{}`", topic.name));
+        // Asking first lets a user who may not create topics use ones made for them.
+        if self.describe(&topic.name)?.is_some() {
+            return Ok(false);
+        }
+        let mut config = topic.config.clone();
+        let replicas = self.replicas(&mut config).map_err(|failure| failure.during(&action))?;
+        let config: Vec<_> =
+            config.iter().map(|(name, value)| Ok((c_string(name)?, c_string(value)?))).collect::<Result<_>>()?;
+        let created = match self.cluster.admin.create_topic(&name, topic.partitions, replicas, &config) {
+            Ok(()) => true,
+            Err(Failure { code: Code::TopicAlreadyExists, .. }) => false,
+            Err(failure) => return Err(failure.during(&action)),
+        };
+        // Each leader can say its offsets only once it is ready.
+        settle(&action, || self.try_bounds(&topic.name, &name))?;
+        Ok(created)
+    }
+
+    fn delete(&self, topic: &str) -> Result<()> {
+        let (name, action) = (c_string(topic)?, format!("delete topic `{topic}`"));
+        match self.cluster.admin.delete_topic(&name) {
+            Ok(()) | Err(Failure { code: Code::UnknownTopicOrPartition, .. }) => {}
+            Err(failure) => return Err(failure.during(&action)),
+        }
+        settle(&action, || Ok(self.cluster.admin.describe_topic(&name)?.is_none().then_some(())))
+    }
+
+    fn bounds(&self, topic: &str) -> Result<Vec<Bounds>> {
+        let name = c_string(topic)?;
+        let bounds =
+            settle(&format!("read the offsets of topic `{topic}`"), || self.try_bounds(topic, &name).map(Some));
+        bounds?.ok_or_else(|| LogError::Passing(format!("topic `{topic}` does not exist")))
+    }
+
+    fn trim(&self, topic: &str, partition: u32, offset: i64) -> Result<()> {
+        c_string(topic)?;
+        let trimmed = self.cluster.admin.delete_records(topic, partition, offset);
+        trimmed.map_err(|failure| failure.during(format_args!("delete old records of topic `{topic}`")))
+    }
+
+    fn consumer(&self, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Box<dyn Consumer>> {
+        Ok(Box::new(consumer::KafkaConsumer::new(&self.cluster.settings, topic, starts, wake)?))
+    }
+
+    fn producer(&self, id: &str, timeout: Duration) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(producer::KafkaProducer::new(&self.cluster, id, timeout)?))
+    }
+
+    fn lease(&self, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Box<dyn Send>> {
+        Ok(Box::new(lease::Lease::new(&self.cluster.settings, group, member, topic, on_change)?))
+    }
+
+    fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]) {
+        self.progress.report(&self.cluster.admin, group, topic, offsets);
+    }
+}
+
+impl Drop for KafkaLog {
+    fn drop(&mut self) {
+        self.progress.finish();
+    }
+}

@@ -93,9 +93,6 @@ pub trait Log: Send + Sync {
 
     /// Shows progress to other tools as `group`'s offsets, in the background. Nothing resumes from them.
     fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]);
-
-    /// Whether `group` shows any progress.
-    fn has_progress(&self, group: &str) -> Result<bool>;
 }
 
 /// Gets an error only if it is permanent.

@@ -1,0 +1,230 @@
+//! Frees space in the background: compaction, retention, and the spills of killed producers.
+//!
+//! As in Kafka, a partition is compacted once its new records outweigh its clean ones, so the work per record is
+//! constant. Every step is a short transaction that leaves the partition readable, so it may stop anywhere.
+
+use crate::batch::{self, Batch, Packer};
+use crate::database::{Durability, Result};
+use crate::{Shared, topics};
+use derivant_log::{LogError, Records};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const MIN_DIRTY_BYTES: i64 = 1 << 20;
+const KEY_MEMORY: usize = 48 << 20;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Cleaner(Mutex<Schedule>);
+
+#[derive(Default)]
+struct Schedule {
+    running: bool,
+    wanted: bool,
+    last_start: Option<Instant>,
+}
+
+pub fn is_due(clean_bytes: i64, dirty_bytes: i64) -> bool {
+    dirty_bytes >= clean_bytes.max(MIN_DIRTY_BYTES)
+}
+
+pub fn after_commit(shared: &Arc<Shared>, compaction_due: bool) {
+    let mut schedule = shared.cleaner.0.lock();
+    schedule.wanted |= compaction_due || schedule.last_start.is_none_or(|start| start.elapsed() > SWEEP_INTERVAL);
+    if !schedule.wanted || schedule.running || !shared.database.is_file() {
+        return;
+    }
+    schedule.running = true;
+    let shared = shared.clone();
+    std::thread::spawn(move || {
+        while shared.cleaner.take_turn() {
+            if let Err(error) = clean(&shared) {
+                tracing::warn!("cannot clean the embedded log: {}", error.0);
+                std::thread::sleep(SWEEP_INTERVAL);
+            }
+        }
+    });
+}
+
+impl Cleaner {
+    fn take_turn(&self) -> bool {
+        let mut schedule = self.0.lock();
+        schedule.running = std::mem::take(&mut schedule.wanted);
+        schedule.last_start = Some(Instant::now());
+        schedule.running
+    }
+}
+
+pub fn clean(shared: &Shared) -> Result<()> {
+    let now = (shared.clock)();
+    expire(shared, now)?;
+    let partitions: Vec<Compaction> = shared.database.read(|db| {
+        let mut statement = db.prepare_cached(
+            "SELECT partitions.id, clean_offset, end_offset, clean_bytes, dirty_bytes, tombstone_retention_ms
+             FROM topics JOIN partitions ON topic = name WHERE compacted",
+        )?;
+        let rows = statement.query_map([], |row| {
+            let (partition, clean_offset, end_offset, clean_bytes, dirty_bytes, retention) = row.try_into()?;
+            let tombstone_horizon = now.saturating_sub(retention);
+            Ok(Compaction { partition, clean_offset, end_offset, clean_bytes, dirty_bytes, tombstone_horizon })
+        })?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    })?;
+    let mut due = partitions.into_iter().filter(|partition| is_due(partition.clean_bytes, partition.dirty_bytes));
+    due.try_for_each(|compaction| compaction.run(shared))
+}
+
+fn expire(shared: &Shared, now: i64) -> Result<()> {
+    shared.database.write(Durability::Lazy, |db| {
+        db.execute("DELETE FROM producers WHERE expires < ?", [now])?;
+        let mut statement = db.prepare_cached(
+            "SELECT partitions.id, start_offset, coalesce(
+                 (SELECT base_offset FROM batches WHERE partition = partitions.id AND time >= ? - retention_ms
+                  ORDER BY batches.end_offset LIMIT 1),
+                 partitions.end_offset)
+             FROM topics JOIN partitions ON topic = name WHERE retention_ms IS NOT NULL",
+        )?;
+        let starts: Vec<(i64, i64, i64)> =
+            statement.query_map([now], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
+        let mut moved = starts.into_iter().filter(|(_, start, kept)| kept > start);
+        moved.try_for_each(|(partition, _, kept)| topics::trim(db, partition, kept))
+    })
+}
+
+struct Compaction {
+    partition: i64,
+    clean_offset: i64,
+    end_offset: i64,
+    clean_bytes: i64,
+    dirty_bytes: i64,
+    /// Tombstones from before this time are dropped.
+    tombstone_horizon: i64,
+}
+
+impl Compaction {
+    fn run(&self, shared: &Shared) -> Result<()> {
+        let (mut clean_offset, mut clean_bytes) = (self.clean_offset, 0);
+        while clean_offset < self.end_offset {
+            let latest;
+            (latest, clean_offset) = self.index_keys(shared, clean_offset)?;
+            clean_bytes = match self.rewrite(shared, &latest, clean_offset) {
+                // Another process trimmed, deleted or compacted the partition meanwhile.
+                Err(error) if matches!(error.0, LogError::OutOfRange) => return Ok(()),
+                kept => kept?,
+            };
+        }
+        shared.database.write(Durability::Lazy, |db| {
+            db.execute(
+                "UPDATE partitions SET clean_offset = ?, clean_bytes = ?, dirty_bytes = dirty_bytes - ?
+                 WHERE id = ? AND clean_offset = ?",
+                [self.end_offset, clean_bytes, self.dirty_bytes, self.partition, self.clean_offset],
+            )?;
+            Ok(())
+        })
+    }
+
+    fn read(&self, shared: &Shared, offset: i64, records: &mut Records) -> Result<Vec<Batch>> {
+        records.clear();
+        shared.database.read(|db| batch::read(db, self.partition, offset, records))
+    }
+
+    /// Notes keys from `offset` on, as far as memory allows. Returns where it stopped.
+    fn index_keys(&self, shared: &Shared, mut offset: i64) -> Result<(LatestOffsets, i64)> {
+        let (mut latest, mut records) = (LatestOffsets::default(), Records::default());
+        while offset < self.end_offset && latest.size() < KEY_MEMORY {
+            offset = self.read(shared, offset, &mut records)?.last().map_or(self.end_offset, |last| last.end_offset);
+            records.iter().for_each(|record| latest.insert(record.key().unwrap_or_default(), record.offset()));
+        }
+        Ok((latest, offset))
+    }
+
+    /// Drops superseded records below `end`, oldest first so that no tombstone goes before what it deletes.
+    /// Returns the size of what is left.
+    fn rewrite(&self, shared: &Shared, latest: &LatestOffsets, end: i64) -> Result<i64> {
+        let (mut records, mut packer, mut replaced) = (Records::default(), Packer::default(), Vec::new());
+        let (mut offset, mut kept_bytes) = (0, 0);
+        while offset < end {
+            let batches = self.read(shared, offset, &mut records)?;
+            offset = batches.last().map_or(end, |last| last.end_offset);
+            let kept = || {
+                records.iter().filter(|record| {
+                    let expired = record.value().is_none() && record.timestamp() < self.tombstone_horizon;
+                    let newest = latest.get(record.key().unwrap_or_default());
+                    !(expired && record.offset() < end) && newest.is_none_or(|newest| newest <= record.offset())
+                })
+            };
+            if replaced.is_empty() && batches.len() == 1 && kept().count() == records.len() {
+                kept_bytes += records.size() as i64;
+                continue;
+            }
+            replaced.extend(batches);
+            let Some(base_offset) = replaced.first().map(|first| first.base_offset) else { break };
+            kept().for_each(|record| packer.push(record.offset() - base_offset - packer.span(), record));
+            if packer.is_full() || replaced.len() >= 64 || offset >= end {
+                kept_bytes += self.replace(shared, &std::mem::take(&mut replaced), &mut packer)?;
+            }
+        }
+        Ok(kept_bytes)
+    }
+
+    fn replace(&self, shared: &Shared, old: &[Batch], packer: &mut Packer) -> Result<i64> {
+        let packed = packer.finish();
+        shared.database.write(Durability::Lazy, |db| {
+            let mut delete =
+                db.prepare_cached("DELETE FROM batches WHERE (partition, end_offset, blob) = (?, ?, ?)")?;
+            for batch in old {
+                if delete.execute([self.partition, batch.end_offset, batch.blob])? == 0 {
+                    return Err(LogError::OutOfRange.into());
+                }
+            }
+            let (Some(packed), Some(first), Some(last)) = (packed, old.first(), old.last()) else { return Ok(0) };
+            let blob = batch::insert_blob(db, &packed.compressed)?;
+            Batch { base_offset: first.base_offset, blob, ..*last }.insert(db, self.partition)?;
+            Ok(packed.size)
+        })
+    }
+}
+
+/// Each key's last offset. Keys lie end to end in one buffer.
+#[derive(Default)]
+struct LatestOffsets {
+    hasher: RandomState,
+    keys: Vec<u8>,
+    slots: HashTable<Slot>,
+}
+
+struct Slot {
+    start: u32,
+    end: u32,
+    offset: i64,
+}
+
+impl Slot {
+    fn key<'a>(&self, keys: &'a [u8]) -> &'a [u8] {
+        &keys[self.start as usize..self.end as usize]
+    }
+}
+
+impl LatestOffsets {
+    fn insert(&mut self, key: &[u8], offset: i64) {
+        let Self { hasher, keys, slots } = self;
+        let entry = slots.entry(hasher.hash_one(key), |s| s.key(keys) == key, |s| hasher.hash_one(s.key(keys)));
+        entry.and_modify(|slot| slot.offset = offset).or_insert_with(|| {
+            let start = keys.len() as u32;
+            keys.extend_from_slice(key);
+            Slot { start, end: keys.len() as u32, offset }
+        });
+    }
+
+    fn get(&self, key: &[u8]) -> Option<i64> {
+        self.slots.find(self.hasher.hash_one(key), |slot| slot.key(&self.keys) == key).map(|slot| slot.offset)
+    }
+
+    fn size(&self) -> usize {
+        self.keys.len() + self.slots.len() * size_of::<Slot>()
+    }
+}

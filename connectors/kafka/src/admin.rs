@@ -1,0 +1,251 @@
+//! Requests about the cluster and its topics, all over one client.
+
+use crate::client::{self, Client, Event, Queue, TIMEOUT};
+use crate::failure::{Failure, Outcome};
+use crate::native::{self, Owned, Reason, array, millis};
+use derivant_log::{Bounds, TopicInfo};
+use rdkafka::bindings::{self as ffi, rd_kafka_IsolationLevel_t as Isolation};
+use rdkafka::types::{RDKafkaAdminOp, RDKafkaErrorCode as Code, RDKafkaResourceType};
+use rdkafka::{Offset, TopicPartitionList};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::time::{Duration, Instant};
+
+type Options = *const ffi::rd_kafka_AdminOptions_t;
+
+pub struct Admin(pub Client);
+
+pub struct ClusterInfo {
+    pub id: String,
+    pub brokers: usize,
+}
+
+/// A request that has been sent.
+struct Pending<'a> {
+    client: &'a Client,
+    queue: Queue,
+    sent: Instant,
+}
+
+impl Pending<'_> {
+    /// Gives up early at a connection failure for which `hopeless` holds.
+    fn wait_unless(self, hopeless: impl Fn(&Failure) -> bool) -> Outcome<Event> {
+        // librdkafka answers every request by its timeout.
+        loop {
+            if let Some(event) = client::next_event(&self.queue, Duration::from_millis(50)) {
+                return client::event_outcome(&event).map(|()| event).map_err(|failure| self.client.explain(failure));
+            }
+            if let Some(failure) = self.client.trouble(self.sent).filter(&hopeless) {
+                return Err(failure);
+            }
+        }
+    }
+
+    fn wait(self) -> Outcome<Event> {
+        self.wait_unless(Failure::is_refused_connection)
+    }
+}
+
+impl Admin {
+    /// `send` gets live options and a live queue for the answer.
+    fn request(&self, send: impl FnOnce(Options, *mut ffi::rd_kafka_queue_t)) -> Pending<'_> {
+        let pending = Pending { client: &self.0, queue: self.0.new_queue(), sent: Instant::now() };
+        send(self.options().ptr(), pending.queue.ptr());
+        pending
+    }
+
+    pub fn options(&self) -> Owned<ffi::rd_kafka_AdminOptions_t> {
+        let mut reason = Reason::new();
+        // SAFETY: the client is live, and the options are ours.
+        unsafe {
+            let options = ffi::rd_kafka_AdminOptions_new(self.0.ptr(), RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_ANY);
+            ffi::rd_kafka_AdminOptions_set_request_timeout(options, millis(TIMEOUT), reason.ptr(), Reason::SIZE);
+            ffi::rd_kafka_AdminOptions_set_operation_timeout(options, millis(TIMEOUT), reason.ptr(), Reason::SIZE);
+            Owned::new(options, ffi::rd_kafka_AdminOptions_destroy)
+        }
+    }
+
+    pub fn describe_cluster(&self, hopeless: impl Fn(&Failure) -> bool) -> Outcome<ClusterInfo> {
+        // SAFETY: results are read while their event lives.
+        unsafe {
+            let mut pending =
+                self.request(|options, queue| ffi::rd_kafka_DescribeCluster(self.0.ptr(), options, queue));
+            // The client began to connect when it was made.
+            pending.sent = pending.sent.checked_sub(Duration::from_secs(1)).unwrap_or(pending.sent);
+            let event = pending.wait_unless(hopeless)?;
+            Ok(ClusterInfo {
+                id: native::text(ffi::rd_kafka_DescribeCluster_result_cluster_id(event.ptr())),
+                brokers: array(|count| ffi::rd_kafka_DescribeCluster_result_nodes(event.ptr(), count)).len(),
+            })
+        }
+    }
+
+    pub fn describe_topic(&self, topic: &CStr) -> Outcome<Option<TopicInfo>> {
+        // SAFETY: arguments are copied, and results are read while their event lives.
+        unsafe {
+            let topics = ffi::rd_kafka_TopicCollection_of_topic_names(&mut topic.as_ptr(), 1);
+            let topics = Owned::new(topics, ffi::rd_kafka_TopicCollection_destroy);
+            let send = |options, queue| ffi::rd_kafka_DescribeTopics(self.0.ptr(), topics.ptr(), options, queue);
+            let event = self.request(send).wait()?;
+            let description = only(array(|count| ffi::rd_kafka_DescribeTopics_result_topics(event.ptr(), count)))?;
+            match Failure::check_borrowed(ffi::rd_kafka_TopicDescription_error(description)) {
+                Err(failure) if failure.code == Code::UnknownTopicOrPartition => return Ok(None),
+                outcome => outcome?,
+            }
+            let id = ffi::rd_kafka_TopicDescription_topic_id(description);
+            let id = match (ffi::rd_kafka_Uuid_most_significant_bits(id), ffi::rd_kafka_Uuid_least_significant_bits(id))
+            {
+                (0, 0) => String::new(),
+                (high, low) => format!("{high:016x}{low:016x}"),
+            };
+            let partitions = array(|count| ffi::rd_kafka_TopicDescription_partitions(description, count)).len() as u32;
+            Ok(Some(TopicInfo { id, partitions }))
+        }
+    }
+
+    pub fn topic_config(&self, topic: &CStr) -> Outcome<BTreeMap<String, String>> {
+        // SAFETY: arguments are copied, and results are read while their event lives.
+        unsafe {
+            let resource =
+                ffi::rd_kafka_ConfigResource_new(RDKafkaResourceType::RD_KAFKA_RESOURCE_TOPIC, topic.as_ptr());
+            let resource = argument(resource, ffi::rd_kafka_ConfigResource_destroy)?;
+            let send =
+                |options, queue| ffi::rd_kafka_DescribeConfigs(self.0.ptr(), &mut resource.ptr(), 1, options, queue);
+            let event = self.request(send).wait()?;
+            let result = only(array(|count| ffi::rd_kafka_DescribeConfigs_result_resources(event.ptr(), count)))?;
+            let detail = || native::text(ffi::rd_kafka_ConfigResource_error_string(result));
+            Failure::check_with(ffi::rd_kafka_ConfigResource_error(result), detail)?;
+            let entries = array(|count| ffi::rd_kafka_ConfigResource_configs(result, count)).iter().map(|&entry| {
+                (
+                    native::text(ffi::rd_kafka_ConfigEntry_name(entry)),
+                    native::text(ffi::rd_kafka_ConfigEntry_value(entry)),
+                )
+            });
+            Ok(entries.collect())
+        }
+    }
+
+    pub fn create_topic(&self, name: &CStr, partitions: u32, replicas: i32, config: &[(CString, CString)]) -> Outcome {
+        let mut reason = Reason::new();
+        // SAFETY: arguments are copied, and results are read while their event lives.
+        unsafe {
+            let topic =
+                ffi::rd_kafka_NewTopic_new(name.as_ptr(), partitions as i32, replicas, reason.ptr(), Reason::SIZE);
+            let topic = Owned::new(topic, ffi::rd_kafka_NewTopic_destroy).present();
+            let topic = topic.ok_or_else(|| Failure::new(Code::InvalidArgument, reason.text()))?;
+            for (name, value) in config {
+                Failure::check(ffi::rd_kafka_NewTopic_set_config(topic.ptr(), name.as_ptr(), value.as_ptr()))?;
+            }
+            let send = |options, queue| ffi::rd_kafka_CreateTopics(self.0.ptr(), &mut topic.ptr(), 1, options, queue);
+            let event = self.request(send).wait()?;
+            check_topic(only(array(|count| ffi::rd_kafka_CreateTopics_result_topics(event.ptr(), count)))?)
+        }
+    }
+
+    pub fn delete_topic(&self, name: &CStr) -> Outcome {
+        // SAFETY: arguments are copied, and results are read while their event lives.
+        unsafe {
+            let topic = argument(ffi::rd_kafka_DeleteTopic_new(name.as_ptr()), ffi::rd_kafka_DeleteTopic_destroy)?;
+            let send = |options, queue| ffi::rd_kafka_DeleteTopics(self.0.ptr(), &mut topic.ptr(), 1, options, queue);
+            let event = self.request(send).wait()?;
+            check_topic(only(array(|count| ffi::rd_kafka_DeleteTopics_result_topics(event.ptr(), count)))?)
+        }
+    }
+
+    pub fn delete_records(&self, topic: &str, partition: u32, offset: i64) -> Outcome {
+        // A negative offset would mean the end, and delete everything.
+        let offsets = offset_list(topic, [(partition, Offset::Offset(offset.max(0)))]);
+        // SAFETY: arguments are copied, and results are read while their event lives.
+        unsafe {
+            let records =
+                argument(ffi::rd_kafka_DeleteRecords_new(offsets.ptr()), ffi::rd_kafka_DeleteRecords_destroy)?;
+            let send =
+                |options, queue| ffi::rd_kafka_DeleteRecords(self.0.ptr(), &mut records.ptr(), 1, options, queue);
+            let event = self.request(send).wait()?;
+            check_partitions(ffi::rd_kafka_DeleteRecords_result_offsets(event.ptr()))
+        }
+    }
+
+    pub fn bounds(&self, topic: &str, partitions: u32) -> Outcome<Vec<Bounds>> {
+        let ask = |offset, isolation| {
+            let list = offset_list(topic, (0..partitions).map(|partition| (partition, offset)));
+            // SAFETY: arguments are copied. Setting an isolation level cannot fail.
+            self.request(|options, queue| unsafe {
+                ffi::rd_kafka_AdminOptions_set_isolation_level(options.cast_mut(), isolation);
+                ffi::rd_kafka_ListOffsets(self.0.ptr(), list.ptr(), options, queue);
+            })
+        };
+        let answer = |pending: Pending| {
+            let (event, mut offsets) = (pending.wait()?, vec![-1; partitions as usize]);
+            // SAFETY: results are read while their event lives.
+            unsafe {
+                for &info in array(|count| ffi::rd_kafka_ListOffsets_result_infos(event.ptr(), count)) {
+                    let partition = &*ffi::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+                    Failure::check(partition.err)?;
+                    if let Some(offset) = offsets.get_mut(partition.partition as usize) {
+                        *offset = partition.offset;
+                    }
+                }
+            }
+            if offsets.iter().any(|&offset| offset < 0) { Err(incomplete()) } else { Ok(offsets) }
+        };
+        let starts = ask(Offset::Beginning, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED);
+        let stable_ends = ask(Offset::End, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED);
+        let ends = ask(Offset::End, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED);
+        let all = answer(starts)?.into_iter().zip(answer(stable_ends)?).zip(answer(ends)?);
+        // The three answers are from slightly different moments.
+        let ordered = |((start, stable_end), end): ((i64, i64), i64)| {
+            let stable_end = stable_end.max(start);
+            Bounds { start, stable_end, end: end.max(stable_end) }
+        };
+        Ok(all.map(ordered).collect())
+    }
+}
+
+/// `topic` holds no NUL.
+pub fn offset_list(topic: &str, offsets: impl IntoIterator<Item = (u32, Offset)>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        // An offset that is refused stays invalid, which the broker refuses in turn.
+        let _ = list.add_partition(topic, partition as i32).set_offset(offset);
+    }
+    list
+}
+
+/// # Safety
+/// `list` is null, or outlives `'a`.
+pub unsafe fn partitions<'a>(
+    list: *const ffi::rd_kafka_topic_partition_list_t,
+) -> &'a [ffi::rd_kafka_topic_partition_t] {
+    // SAFETY: the caller's promise.
+    unsafe { list.as_ref().and_then(|list| native::slice(list.elems, list.cnt as usize)) }.unwrap_or_default()
+}
+
+/// # Safety
+/// `list` is null or live.
+pub unsafe fn check_partitions(list: *const ffi::rd_kafka_topic_partition_list_t) -> Outcome {
+    // SAFETY: the caller's promise.
+    unsafe { partitions(list) }.iter().try_for_each(|partition| Failure::check(partition.err))
+}
+
+unsafe fn check_topic(result: *const ffi::rd_kafka_topic_result_t) -> Outcome {
+    // SAFETY: callers pass a live result.
+    unsafe {
+        let detail = || native::text(ffi::rd_kafka_topic_result_error_string(result));
+        Failure::check_with(ffi::rd_kafka_topic_result_error(result), detail)
+    }
+}
+
+unsafe fn argument<T>(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Outcome<Owned<T>> {
+    // SAFETY: callers pass what they have just made.
+    let owned = unsafe { Owned::new(pointer, destroy) };
+    owned.present().ok_or_else(|| Failure::new(Code::InvalidArgument, "its name is not valid"))
+}
+
+fn only<T: Copy>(results: &[T]) -> Outcome<T> {
+    results.first().copied().ok_or_else(incomplete)
+}
+
+fn incomplete() -> Failure {
+    Failure::new(Code::Partial, "the broker's answer was incomplete")
+}

@@ -1,0 +1,184 @@
+//! One librdkafka client. Its events arrive on librdkafka's background thread, which sleeps until there is one.
+
+use crate::failure::{Failure, Outcome};
+use crate::native::{self, Owned, Reason, c_string, millis};
+use crate::settings::Settings;
+use derivant_log::{LogError, Result};
+use parking_lot::Mutex;
+use rdkafka::bindings as ffi;
+use rdkafka::types::{RDKafkaConfRes, RDKafkaErrorCode as Code, RDKafkaType};
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr;
+use std::time::{Duration, Instant};
+
+/// For one request to the cluster.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Event = Owned<ffi::rd_kafka_event_t>;
+pub type Queue = Owned<ffi::rd_kafka_queue_t>;
+pub type Topic = Owned<ffi::rd_kafka_topic_t>;
+
+/// Topics and queues made from a client must be dropped before it.
+pub struct Client {
+    handle: Owned<ffi::rd_kafka_t>,
+    listener: Box<Listener>,
+}
+
+struct Listener {
+    on_event: Box<dyn Fn(&Event) + Send + Sync>,
+    trouble: Mutex<Option<(Instant, Failure)>>,
+}
+
+impl Client {
+    /// `on_event` gets delivery reports, connection errors and whatever is sent to [`Self::background_queue`].
+    pub fn new(
+        kind: RDKafkaType,
+        settings: &Settings,
+        own: &[(&str, &str)],
+        on_event: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let listener = Box::new(Listener { on_event: Box::new(on_event), trouble: Mutex::default() });
+        let mut reason = Reason::new();
+        // SAFETY: strings are copied. The client owns `conf` once made, and is destroyed before `listener`.
+        unsafe {
+            let conf = Owned::new(ffi::rd_kafka_conf_new(), ffi::rd_kafka_conf_destroy);
+            for (name, value) in settings.with(own) {
+                let (key, value) = (c_string(name)?, c_string(value)?);
+                let result =
+                    ffi::rd_kafka_conf_set(conf.ptr(), key.as_ptr(), value.as_ptr(), reason.ptr(), Reason::SIZE);
+                if result != RDKafkaConfRes::RD_KAFKA_CONF_OK {
+                    return Err(LogError::Permanent(format!("bad Kafka property `{name}`: {}", reason.text())));
+                }
+            }
+            let events = ffi::RD_KAFKA_EVENT_DR | ffi::RD_KAFKA_EVENT_ERROR | ffi::RD_KAFKA_EVENT_REBALANCE;
+            ffi::rd_kafka_conf_set_events(conf.ptr(), events);
+            ffi::rd_kafka_conf_set_opaque(conf.ptr(), ptr::from_ref(&*listener).cast_mut().cast());
+            ffi::rd_kafka_conf_set_log_cb(conf.ptr(), Some(log));
+            ffi::rd_kafka_conf_set_background_event_cb(conf.ptr(), Some(dispatch));
+            let handle = Owned::new(ffi::rd_kafka_new(kind, conf.ptr(), reason.ptr(), Reason::SIZE), destroy)
+                .present()
+                .ok_or_else(|| LogError::Permanent(format!("bad Kafka properties: {}", reason.text())))?;
+            std::mem::forget(conf);
+            let client = Self { handle, listener };
+            ffi::rd_kafka_queue_forward(main_queue(client.ptr()).ptr(), client.background_queue().ptr());
+            Ok(client)
+        }
+    }
+
+    pub fn ptr(&self) -> *mut ffi::rd_kafka_t {
+        self.handle.ptr()
+    }
+
+    pub fn new_queue(&self) -> Queue {
+        // SAFETY: the client is live.
+        unsafe { Owned::new(ffi::rd_kafka_queue_new(self.ptr()), ffi::rd_kafka_queue_destroy) }
+    }
+
+    pub fn background_queue(&self) -> Queue {
+        // SAFETY: the client is live.
+        unsafe { Owned::new(ffi::rd_kafka_queue_get_background(self.ptr()), ffi::rd_kafka_queue_destroy) }
+    }
+
+    /// Finds the topic's leaders at once, where librdkafka would wait for a timer.
+    pub fn open_topic(&self, name: &str) -> Outcome<Topic> {
+        let invalid = || Failure::new(Code::InvalidTopic, "its name is not valid");
+        let name = c_string(name).map_err(|_| invalid())?;
+        // SAFETY: the client is live, and the name is copied.
+        let topic = unsafe {
+            Owned::new(ffi::rd_kafka_topic_new(self.ptr(), name.as_ptr(), ptr::null_mut()), ffi::rd_kafka_topic_destroy)
+        };
+        let topic = topic.present().ok_or_else(invalid)?;
+        self.load_metadata(Some(&topic))?;
+        Ok(topic)
+    }
+
+    /// Returns once a broker has answered.
+    pub fn load_metadata(&self, topic: Option<&Topic>) -> Outcome {
+        let (only, mut metadata) = (topic.map_or(ptr::null_mut(), Owned::ptr), ptr::null());
+        // SAFETY: both handles are live, and the metadata is read before it is freed.
+        unsafe {
+            Failure::check(ffi::rd_kafka_metadata(self.ptr(), 0, only, &mut metadata, millis(TIMEOUT)))?;
+            let topics = native::slice((*metadata).topics, (*metadata).topic_cnt as usize).unwrap_or_default();
+            let outcome = topics.iter().try_for_each(|topic| Failure::check(topic.err));
+            ffi::rd_kafka_metadata_destroy(metadata);
+            outcome
+        }
+    }
+
+    /// The last failure to connect, if it came after `since`.
+    pub fn trouble(&self, since: Instant) -> Option<Failure> {
+        self.listener.trouble.lock().as_ref().filter(|(time, _)| *time >= since).map(|(_, failure)| failure.clone())
+    }
+
+    /// Fails once the client has met an error that it cannot outlive.
+    pub fn check_alive(&self) -> Outcome {
+        let mut reason = Reason::new();
+        // SAFETY: the client is live.
+        let code = unsafe { ffi::rd_kafka_fatal_error(self.ptr(), reason.ptr(), Reason::SIZE) };
+        Failure::check_with(code, || reason.text())
+    }
+
+    /// Replaces a symptom, such as a timeout, with its cause where that is known.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        if let Err(fatal) = self.check_alive() {
+            return fatal;
+        }
+        let symptom = matches!(
+            failure.code,
+            Code::OperationTimedOut | Code::MessageTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown
+        );
+        // librdkafka repeats an error that persists only every 30 seconds.
+        match self.listener.trouble.lock().clone().filter(|(time, _)| symptom && time.elapsed().as_secs() < 35) {
+            Some((_, cause)) if cause.is_refused_connection() => cause,
+            Some((_, cause)) => Failure::new(failure.code, format!("{} ({})", failure.detail, cause.detail)),
+            None => failure,
+        }
+    }
+}
+
+pub fn next_event(queue: &Queue, timeout: Duration) -> Option<Event> {
+    // SAFETY: the queue is live, and the event is ours.
+    unsafe { Owned::new(ffi::rd_kafka_queue_poll(queue.ptr(), millis(timeout)), ffi::rd_kafka_event_destroy) }.present()
+}
+
+pub fn event_type(event: &Event) -> c_int {
+    // SAFETY: the event is live.
+    unsafe { ffi::rd_kafka_event_type(event.ptr()) }
+}
+
+pub fn event_outcome(event: &Event) -> Outcome {
+    // SAFETY: the event is live.
+    unsafe { Failure::check_event(event.ptr()) }
+}
+
+unsafe fn main_queue(client: *mut ffi::rd_kafka_t) -> Queue {
+    // SAFETY: callers pass a live client.
+    unsafe { Owned::new(ffi::rd_kafka_queue_get_main(client), ffi::rd_kafka_queue_destroy) }
+}
+
+unsafe extern "C" fn destroy(client: *mut ffi::rd_kafka_t) {
+    // SAFETY: called once, by the client's owner.
+    unsafe {
+        ffi::rd_kafka_queue_forward(main_queue(client).ptr(), ptr::null_mut());
+        ffi::rd_kafka_destroy_flags(client, ffi::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+    }
+}
+
+unsafe extern "C" fn dispatch(_: *mut ffi::rd_kafka_t, event: *mut ffi::rd_kafka_event_t, listener: *mut c_void) {
+    // SAFETY: the event is ours to free, and the opaque pointer is the client's listener.
+    let (event, listener) = unsafe { (Owned::new(event, ffi::rd_kafka_event_destroy), &*listener.cast::<Listener>()) };
+    if event_type(&event) == ffi::RD_KAFKA_EVENT_ERROR
+        && let Err(failure) = event_outcome(&event)
+        && failure.code != Code::AllBrokersDown
+    {
+        *listener.trouble.lock() = Some((Instant::now(), failure));
+    }
+    (listener.on_event)(&event);
+}
+
+/// Failures reach users as errors that name their cause, so librdkafka's own account is only for debugging.
+unsafe extern "C" fn log(_: *const ffi::rd_kafka_t, level: c_int, facility: *const c_char, line: *const c_char) {
+    // SAFETY: both are C strings.
+    let (facility, line) = unsafe { (native::text(facility), native::text(line)) };
+    tracing::debug!(target: "librdkafka", level, facility, "{line}");
+}

@@ -1,0 +1,248 @@
+//! Reads by the batch, from a queue per partition, so a partition that is not polled stops being fetched.
+//!
+//! It belongs to no group: offsets are given, and it needs neither a coordinator nor a group ACL.
+
+use crate::admin;
+use crate::client::{Client, Queue, Topic};
+use crate::failure::{Failure, Outcome};
+use crate::native::{self, c_string};
+use crate::settings::Settings;
+use derivant_log::{Consumer, LogError, NewRecord, Polled, Records, Result, Signal};
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaRespErr as Status, RDKafkaType};
+use rdkafka::{Offset, TopicPartitionList, bindings as ffi};
+use std::ffi::{CStr, CString, c_void};
+use std::ptr;
+use std::time::Instant;
+
+/// Of values waiting in all queues. A queue may pass its share by one fetch.
+const BUFFER_BYTES: usize = 16 << 20;
+const POLL_RECORDS: usize = 1024;
+/// Records taken in one call. A small first chunk shows how large they are.
+const CHUNK: usize = 256;
+const FIRST_CHUNK: usize = 8;
+
+pub struct KafkaConsumer {
+    partitions: Vec<Partition>,
+    topic: Topic,
+    client: Client,
+    /// Boxed because the queues point to it.
+    wake: Box<Signal>,
+    name: CString,
+    poll_bytes: usize,
+    started: Instant,
+}
+
+struct Partition {
+    number: i32,
+    queue: Queue,
+    /// This partition alone, for asking its position.
+    list: TopicPartitionList,
+    polled: Polled,
+    /// Given once the records before it have been, and from then on.
+    error: Option<LogError>,
+}
+
+impl KafkaConsumer {
+    pub fn new(settings: &Settings, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Self> {
+        let share = BUFFER_BYTES / starts.len().max(1);
+        let queue_kilobytes = (share.clamp(32 << 10, 8 << 20) >> 10).to_string();
+        // Fetches are counted before they are decompressed.
+        let fetch_bytes = (share / 8).clamp(16 << 10, 1 << 20).to_string();
+        let own = [
+            ("isolation.level", "read_committed"),
+            ("check.crcs", "true"),
+            ("enable.partition.eof", "true"),
+            ("auto.offset.reset", "error"),
+            ("auto.commit.enable", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("queued.max.messages.kbytes", &queue_kilobytes),
+            ("max.partition.fetch.bytes", &fetch_bytes),
+            ("fetch.max.bytes", "4194304"),
+            // A broker has one fetch at a time, so waiting for idle partitions delays one whose queue has just drained.
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.error.backoff.ms", "50"),
+        ];
+        let (name, started, on_event) = (c_string(topic)?, Instant::now(), wake.clone());
+        let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, settings, &own, move |_| on_event.raise())?;
+        let failed = |failure: Failure| failure.during(format_args!("read topic `{topic}`"));
+        let handle = client.open_topic(topic).map_err(|failure| failed(client.explain(failure)))?;
+        let poll_bytes = share.clamp(32 << 10, 1 << 20);
+        let mut consumer =
+            Self { partitions: Vec::new(), topic: handle, client, wake: Box::new(wake), name, poll_bytes, started };
+        for &(number, offset) in starts {
+            consumer.start(topic, number, offset).map_err(failed)?;
+        }
+        Ok(consumer)
+    }
+
+    fn start(&mut self, topic: &str, number: u32, offset: i64) -> Outcome {
+        // librdkafka reads negative offsets as names for the start and the end.
+        if offset < 0 {
+            return Err(Failure::new(Code::OffsetOutOfRange, ""));
+        }
+        let queue = self.client.new_queue();
+        // SAFETY: the handles are live, and `wake` outlives the client.
+        unsafe {
+            ffi::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(raise), ptr::from_ref(&*self.wake).cast_mut().cast());
+            if ffi::rd_kafka_consume_start_queue(self.topic.ptr(), number as i32, offset, queue.ptr()) != 0 {
+                Failure::check(ffi::rd_kafka_last_error())?;
+            }
+        }
+        let list = admin::offset_list(topic, [(number, Offset::Invalid)]);
+        let polled = Polled { next: offset, at_end: false };
+        self.partitions.push(Partition { number: number as i32, queue, list, polled, error: None });
+        Ok(())
+    }
+}
+
+impl Consumer for KafkaConsumer {
+    fn poll(&mut self, index: usize, into: &mut Records) -> Result<Polled> {
+        let (partition, before) = (&mut self.partitions[index], into.len());
+        let failed = |failure: Failure, number| {
+            failure.during(format_args!("read partition {number} of topic `{}`", self.name.to_string_lossy()))
+        };
+        if partition.error.is_none() {
+            let outcome = match partition.waiting() > 0 {
+                true => partition.take(self.poll_bytes, into).map(|()| partition.settle(&self.client, &self.name)),
+                false => self.client.trouble(self.started).filter(Failure::is_refused_connection).map_or(Ok(()), Err),
+            };
+            partition.error = outcome.err().map(|failure| failed(failure, partition.number));
+            // A queue calls back only when it stops being empty.
+            if partition.waiting() > 0 || partition.error.is_some() {
+                self.wake.raise();
+            }
+        }
+        match &partition.error {
+            Some(error) if into.len() == before => Err(error.clone()),
+            _ => Ok(partition.polled),
+        }
+    }
+}
+
+impl Partition {
+    fn waiting(&self) -> usize {
+        // SAFETY: the queue is live.
+        unsafe { ffi::rd_kafka_queue_length(self.queue.ptr()) }
+    }
+
+    fn take(&mut self, bytes: usize, into: &mut Records) -> Outcome {
+        let (first_record, first_byte) = (into.len(), into.size());
+        let mut messages = [ptr::null_mut(); CHUNK];
+        let mut wanted = FIRST_CHUNK;
+        loop {
+            // SAFETY: there is room for `wanted`. With no timeout it takes only what is there.
+            let count =
+                unsafe { ffi::rd_kafka_consume_batch_queue(self.queue.ptr(), 0, messages.as_mut_ptr(), wanted) };
+            let (count, mut outcome) = (count.max(0) as usize, Ok(()));
+            for &message in &messages[..count] {
+                // SAFETY: each message is live and ours to free.
+                unsafe {
+                    if outcome.is_ok() {
+                        outcome = self.accept(&*message, into);
+                    }
+                    ffi::rd_kafka_message_destroy(message);
+                }
+            }
+            outcome?;
+            let (records, size) = (into.len() - first_record, into.size() - first_byte);
+            if count < wanted || records >= POLL_RECORDS || size >= bytes {
+                return Ok(());
+            }
+            let record_size = size / records.max(1) + 1;
+            let expected = ((bytes - size) / record_size + 1).min(POLL_RECORDS - records).min(self.waiting());
+            if records <= FIRST_CHUNK {
+                into.reserve(expected, expected * (record_size + record_size / 8));
+            }
+            wanted = expected.clamp(1, CHUNK);
+        }
+    }
+
+    #[inline]
+    unsafe fn accept(&mut self, message: &ffi::rd_kafka_message_t, into: &mut Records) -> Outcome {
+        // SAFETY: callers pass a live message, which owns its key and payload.
+        unsafe {
+            match message.err {
+                Status::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                    let headers = headers(message)?;
+                    into.push(NewRecord {
+                        offset: message.offset,
+                        timestamp: ffi::rd_kafka_message_timestamp(message, ptr::null_mut()).max(0),
+                        key: native::slice(message.key.cast(), message.key_len),
+                        value: native::slice(message.payload.cast(), message.len),
+                    });
+                    if let Some(headers) = headers {
+                        copy_headers(headers, into);
+                    }
+                    self.polled = Polled { next: message.offset + 1, at_end: false };
+                }
+                Status::RD_KAFKA_RESP_ERR__PARTITION_EOF => {
+                    self.polled = Polled { next: self.polled.next.max(message.offset), at_end: true };
+                }
+                error => {
+                    self.polled.at_end = false;
+                    Failure::check_with(error, || native::text(ffi::rd_kafka_message_errstr(message)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes markers, and finds the end without waiting for the EOF event, which comes a whole fetch later.
+    /// Only behind an open transaction, where the high watermark is not the end, is that event needed.
+    fn settle(&mut self, client: &Client, topic: &CStr) {
+        let (mut low, mut high) = (-1, -1);
+        // SAFETY: the client and list are live. Both calls read what the client already knows.
+        let position = unsafe {
+            ffi::rd_kafka_position(client.ptr(), self.list.ptr());
+            ffi::rd_kafka_get_watermark_offsets(client.ptr(), topic.as_ptr(), self.number, &mut low, &mut high);
+            admin::partitions(self.list.ptr()).first().map_or(-1, |partition| partition.offset)
+        };
+        if position > self.polled.next {
+            self.polled = Polled { next: position, at_end: false };
+        }
+        self.polled.at_end |= high >= 0 && self.polled.next >= high;
+    }
+}
+
+#[inline]
+unsafe fn headers(message: &ffi::rd_kafka_message_t) -> Outcome<Option<*mut ffi::rd_kafka_headers_t>> {
+    // SAFETY: callers pass a live message. Only a version 2 batch has a leader epoch; there a record's header count
+    // follows its value, and librdkafka's payload points into the batch. Asking it instead allocates for each record.
+    unsafe {
+        let in_place = message.len > 0 && ffi::rd_kafka_message_leader_epoch(message) >= 0;
+        if in_place && *message.payload.cast::<u8>().add(message.len) == 0 {
+            return Ok(None);
+        }
+        let mut headers = ptr::null_mut();
+        match ffi::rd_kafka_message_headers(message, &mut headers) {
+            Status::RD_KAFKA_RESP_ERR__NOENT => Ok(None),
+            status => Failure::check(status).map(|()| Some(headers)),
+        }
+    }
+}
+
+unsafe fn copy_headers(headers: *mut ffi::rd_kafka_headers_t, into: &mut Records) {
+    let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+    // SAFETY: callers pass live headers, which own their names and values.
+    unsafe {
+        for index in 0..ffi::rd_kafka_header_cnt(headers) {
+            ffi::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut size);
+            into.push_header(CStr::from_ptr(name).to_bytes(), native::slice(value.cast(), size));
+        }
+    }
+}
+
+unsafe extern "C" fn raise(_: *mut ffi::rd_kafka_t, wake: *mut c_void) {
+    // SAFETY: the opaque pointer is the consumer's signal.
+    unsafe { &*wake.cast::<Signal>() }.raise();
+}
+
+impl Drop for KafkaConsumer {
+    fn drop(&mut self) {
+        for partition in &self.partitions {
+            // SAFETY: the topic is live, and this partition was started.
+            unsafe { ffi::rd_kafka_consume_stop(self.topic.ptr(), partition.number) };
+        }
+    }
+}

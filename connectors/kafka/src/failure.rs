@@ -1,0 +1,108 @@
+//! Sorts librdkafka's errors into those worth another try and those that are not.
+
+use crate::native::{self, Owned};
+use derivant_log::LogError;
+use rdkafka::bindings as ffi;
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaRespErr};
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub code: Code,
+    pub detail: String,
+}
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self { code, detail: detail.into() }
+    }
+
+    /// Fails unless `code` means success. With no `detail`, the code's own description serves.
+    pub fn check_with(code: RDKafkaRespErr, detail: impl FnOnce() -> String) -> Outcome {
+        if code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+            return Ok(());
+        }
+        let detail = Some(detail()).filter(|detail| !detail.is_empty());
+        // SAFETY: descriptions are static strings.
+        Err(Self::new(code.into(), detail.unwrap_or_else(|| unsafe { native::text(ffi::rd_kafka_err2str(code)) })))
+    }
+
+    pub fn check(code: RDKafkaRespErr) -> Outcome {
+        Self::check_with(code, String::new)
+    }
+
+    /// # Safety
+    /// `error` is null or live.
+    pub unsafe fn check_borrowed(error: *const ffi::rd_kafka_error_t) -> Outcome {
+        // SAFETY: the caller's promise; a null error's code is success.
+        unsafe { Self::check_with(ffi::rd_kafka_error_code(error), || native::text(ffi::rd_kafka_error_string(error))) }
+    }
+
+    /// # Safety
+    /// `error` is null or the caller's to free.
+    pub unsafe fn check_owned(error: *mut ffi::rd_kafka_error_t) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe { Self::check_borrowed(Owned::new(error, ffi::rd_kafka_error_destroy).ptr()) }
+    }
+
+    /// # Safety
+    /// `event` is live.
+    pub unsafe fn check_event(event: *mut ffi::rd_kafka_event_t) -> Outcome {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self::check_with(ffi::rd_kafka_event_error(event), || native::text(ffi::rd_kafka_event_error_string(event)))
+        }
+    }
+
+    /// A broker that restarts during a handshake gives these codes too, so only the text shows a real refusal.
+    pub fn is_refused_connection(&self) -> bool {
+        match self.code {
+            Code::Authentication => ["uthentication failed", "mechanism"].iter().any(|sign| self.detail.contains(sign)),
+            Code::SSL => self.detail.contains("certificate"),
+            _ => false,
+        }
+    }
+
+    /// `action` completes "cannot ...".
+    pub fn during(self, action: impl std::fmt::Display) -> LogError {
+        let message = format!("cannot {action}: {}", self.detail.trim_end_matches('.'));
+        let hinted = |hint: &str| LogError::Permanent(format!("{message}. {hint}"));
+        match self.code {
+            Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => LogError::Fenced,
+            Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => LogError::OutOfRange,
+            Code::Authentication if self.is_refused_connection() => {
+                hinted("Kafka refused the login: check sasl.username, sasl.password and sasl.mechanism")
+            }
+            Code::SSL if self.is_refused_connection() => hinted("Check the TLS settings, such as ssl.ca.location"),
+            Code::TopicAuthorizationFailed => hinted("This user lacks an ACL for that on the topic"),
+            Code::GroupAuthorizationFailed => hinted("This user lacks the Read ACL on the group"),
+            Code::TransactionalIdAuthorizationFailed => hinted("This user lacks the Write ACL on the transactional id"),
+            Code::ClusterAuthorizationFailed => hinted("This user lacks an ACL for that on the cluster"),
+            Code::FencedInstanceId => hinted("Another worker has the same member id"),
+            Code::BadMessage | Code::BadCompression => hinted("The topic holds a corrupt batch"),
+            Code::InvalidArgument
+            | Code::InvalidConfig
+            | Code::InvalidGroupId
+            | Code::InvalidMessageSize
+            | Code::InvalidPartitions
+            | Code::InvalidRecord
+            | Code::InvalidReplicationFactor
+            | Code::InvalidRequest
+            | Code::InvalidSessionTimeout
+            | Code::InvalidTimestamp
+            | Code::InvalidTopic
+            | Code::InvalidTransactionTimeout
+            | Code::InconsistentGroupProtocol
+            | Code::MessageBatchTooLarge
+            | Code::MessageSizeTooLarge
+            | Code::NotImplemented
+            | Code::PolicyViolation
+            | Code::SaslAuthenticationFailed
+            | Code::TopicDeletionDisabled
+            | Code::UnsupportedSASLMechanism
+            | Code::UnsupportedVersion => LogError::Permanent(message),
+            _ => LogError::Passing(message),
+        }
+    }
+}

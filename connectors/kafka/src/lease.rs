@@ -1,0 +1,140 @@
+//! Shares partitions among workers as a consumer group that never reads them.
+
+use crate::admin;
+use crate::client::{self, Client, Event, Queue};
+use crate::failure::{Failure, Outcome};
+use crate::native::{self, Owned, c_string};
+use crate::settings::Settings;
+use derivant_log::{LogError, OnLease, Result};
+use rdkafka::types::{RDKafkaRespErr as Status, RDKafkaType};
+use rdkafka::{TopicPartitionList, bindings as ffi};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub struct Lease {
+    member: Arc<Member>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Member {
+    queue: Queue,
+    client: Client,
+    leaving: AtomicBool,
+}
+
+impl Lease {
+    pub fn new(settings: &Settings, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Self> {
+        let own = [
+            ("group.id", group),
+            // A worker that restarts under the same name gets its partitions back with no rebalance.
+            ("group.instance.id", member),
+            ("group.protocol", "classic"),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+            ("session.timeout.ms", "10000"),
+            // Members learn of a rebalance from their heartbeats.
+            ("heartbeat.interval.ms", "500"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+        ];
+        c_string(topic)?;
+        let action = format!("join group `{group}` on topic `{topic}`");
+        let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, settings, &own, |_| {})?;
+        let mut topics = TopicPartitionList::new();
+        topics.add_topic_unassigned(topic);
+        // SAFETY: the client is live and has a group, and the list is copied.
+        let queue = unsafe {
+            let subscribed = Failure::check(ffi::rd_kafka_subscribe(client.ptr(), topics.ptr()));
+            subscribed.map_err(|failure| failure.during(&action))?;
+            Owned::new(ffi::rd_kafka_queue_get_consumer(client.ptr()), ffi::rd_kafka_queue_destroy)
+        };
+        let member = Arc::new(Member { queue, client, leaving: false.into() });
+        let serving = member.clone();
+        let thread = std::thread::Builder::new().name("lease".into()).spawn(move || {
+            serving.serve(&action, &on_change);
+            serving.leave();
+        });
+        let thread = thread.map_err(|error| LogError::Passing(format!("cannot start a thread: {error}")))?;
+        Ok(Self { member, thread: Some(thread) })
+    }
+}
+
+impl Member {
+    fn serve(&self, action: &str, on_change: &OnLease) {
+        let mut held = BTreeSet::new();
+        while !self.leaving.load(Ordering::Acquire) {
+            let Some(event) = client::next_event(&self.queue, Duration::from_secs(1)) else { continue };
+            let outcome = match client::event_type(&event) {
+                ffi::RD_KAFKA_EVENT_REBALANCE => {
+                    self.rebalance(&event, &mut held).map(|()| on_change(Ok(held.iter().copied().collect())))
+                }
+                _ => client::event_outcome(&event),
+            };
+            match outcome.map_err(|failure| self.client.explain(failure).during(action)) {
+                Ok(()) => {}
+                Err(error @ LogError::Permanent(_)) => on_change(Err(error)),
+                Err(error) if self.client.check_alive().is_err() => {
+                    on_change(Err(LogError::Permanent(error.to_string())))
+                }
+                Err(error) => tracing::debug!("{error}"),
+            }
+        }
+    }
+
+    fn rebalance(&self, event: &Event, held: &mut BTreeSet<u32>) -> Outcome {
+        // SAFETY: the client is live, and the event owns its list.
+        unsafe {
+            let list = ffi::rd_kafka_event_topic_partition_list(event.ptr());
+            let partitions = admin::partitions(list).iter().map(|partition| partition.partition as u32);
+            if ffi::rd_kafka_event_error(event.ptr()) == Status::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+                held.extend(partitions);
+                Failure::check_owned(ffi::rd_kafka_incremental_assign(self.client.ptr(), list))?;
+                Failure::check(ffi::rd_kafka_pause_partitions(self.client.ptr(), list))
+            } else {
+                partitions.for_each(|partition| drop(held.remove(&partition)));
+                Failure::check_owned(ffi::rd_kafka_incremental_unassign(self.client.ptr(), list))
+            }
+        }
+    }
+
+    /// A static member that only closes keeps its partitions until its session ends, so it first unsubscribes.
+    fn leave(&self) {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        let serve_until = |done: &dyn Fn() -> bool| {
+            while !done() && Instant::now() < deadline {
+                let event = client::next_event(&self.queue, Duration::from_millis(5));
+                if let Some(event) = event.filter(|event| client::event_type(event) == ffi::RD_KAFKA_EVENT_REBALANCE) {
+                    let _ = self.rebalance(&event, &mut BTreeSet::new());
+                }
+            }
+        };
+        let client = self.client.ptr();
+        // SAFETY: the client and queue are live, and the member id and error are ours to free.
+        unsafe {
+            ffi::rd_kafka_unsubscribe(client);
+            // librdkafka forgets the id as it tells the coordinator.
+            serve_until(&|| {
+                let id = ffi::rd_kafka_memberid(client);
+                let left = native::text(id).is_empty();
+                ffi::rd_kafka_mem_free(client, id.cast());
+                left
+            });
+            if Failure::check_owned(ffi::rd_kafka_consumer_close_queue(client, self.queue.ptr())).is_ok() {
+                serve_until(&|| ffi::rd_kafka_consumer_closed(client) != 0);
+            }
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.member.leaving.store(true, Ordering::Release);
+        // SAFETY: the queue is live.
+        unsafe { ffi::rd_kafka_queue_yield(self.member.queue.ptr()) };
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Transactions, written by the batch.
+//!
+//! ```text
+//! send: begin, produce ...      commit: flush until all is acknowledged, then EndTxn, timed
+//! ```
+//!
+//! No error is handled here: one does not prove an abort, so the caller drops the producer and takes over afresh.
+//!
+//! librdkafka silently resends an EndTxn that fails, and a delayed first copy could commit part of the next
+//! transaction. A resend waits at least 0.8 of `retry.backoff.ms`, so a commit quicker than that was sent once. After
+//! a slower one the producer is not reusable, and its successor's new epoch fences the stray request.
+
+use crate::Cluster;
+use crate::client::{self, Client, Event, TIMEOUT, Topic};
+use crate::failure::{Failure, Outcome};
+use crate::native::millis;
+use derivant_log::{LogError, Producer, Receipt, Record, Records, Result};
+use parking_lot::Mutex;
+use rdkafka::bindings::{self as ffi, rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as FieldValue};
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+const CHUNK: usize = 256;
+const MAX_BACKOFF_MS: u64 = 4000;
+
+/// What producers learn about the cluster, for their successors.
+pub struct Tuning {
+    /// Doubles while commits keep taking longer than it allows.
+    backoff_ms: AtomicU64,
+    /// librdkafka never splits a batch, so it must fit the strictest topic.
+    batch_bytes: AtomicUsize,
+}
+
+impl Tuning {
+    pub fn new() -> Self {
+        Self { backoff_ms: 250.into(), batch_bytes: (256 << 10).into() }
+    }
+
+    pub fn fit_batches(&self, max_record_bytes: usize) {
+        self.batch_bytes.fetch_min(max_record_bytes.max(1), Relaxed);
+    }
+}
+
+pub struct KafkaProducer {
+    topics: HashMap<String, Topic>,
+    client: Client,
+    cluster: Arc<Cluster>,
+    deliveries: Arc<Mutex<Deliveries>>,
+    timeout: Duration,
+    backoff_ms: u64,
+    batch_bytes: usize,
+    commits: u64,
+    /// Where the open transaction's last record went.
+    last: Option<Destination>,
+}
+
+/// The address of a topic's handle, and a partition.
+type Destination = (usize, i32);
+
+#[derive(Default)]
+struct Deliveries {
+    last_offsets: HashMap<Destination, Option<i64>>,
+    failure: Option<(Destination, Failure)>,
+}
+
+impl Deliveries {
+    /// A report covers one batch, so its first record tells of all.
+    fn note(&mut self, report: &Event) {
+        // SAFETY: the event is a live delivery report, which owns its messages.
+        let (count, first) = unsafe {
+            let count = ffi::rd_kafka_event_message_count(report.ptr()) as i64;
+            (count, ffi::rd_kafka_event_message_next(report.ptr()).as_ref())
+        };
+        let Some(first) = first else { return };
+        let destination = (first.rkt.addr(), first.partition);
+        match Failure::check(first.err) {
+            // After some retries the broker does not say the offset.
+            Ok(()) => {
+                drop(self.last_offsets.insert(destination, (first.offset >= 0).then(|| first.offset + count - 1)))
+            }
+            Err(failure) => drop(self.failure.get_or_insert((destination, failure))),
+        }
+    }
+}
+
+impl KafkaProducer {
+    pub fn new(cluster: &Arc<Cluster>, id: &str, timeout: Duration) -> Result<Self> {
+        let (backoff_ms, batch_bytes) =
+            (cluster.tuning.backoff_ms.load(Relaxed), cluster.tuning.batch_bytes.load(Relaxed));
+        let own = [
+            ("transactional.id", id),
+            ("transaction.timeout.ms", &millis(timeout).max(1000).to_string()),
+            ("retry.backoff.ms", &backoff_ms.to_string()),
+            ("retry.backoff.max.ms", &backoff_ms.to_string()),
+            ("compression.type", "lz4"),
+            // A commit does not wait for this.
+            ("linger.ms", "20"),
+            ("batch.size", &batch_bytes.to_string()),
+            ("message.max.bytes", &cluster.settings.max_message_bytes().to_string()),
+            ("queue.buffering.max.kbytes", &(cluster.settings.max_message_bytes() / 1024 + 1).to_string()),
+            ("queue.buffering.max.messages", "50000"),
+        ];
+        let deliveries = Arc::new(Mutex::new(Deliveries::default()));
+        let reports = deliveries.clone();
+        let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &own, move |event| {
+            if client::event_type(event) == ffi::RD_KAFKA_EVENT_DR {
+                reports.lock().note(event);
+            }
+        })?;
+        // With no connection yet, librdkafka would look for the coordinator only half a second later.
+        let started = client.load_metadata(None).and_then(|()| {
+            // SAFETY: the client is live, and the error is ours.
+            unsafe { Failure::check_owned(ffi::rd_kafka_init_transactions(client.ptr(), millis(2 * TIMEOUT))) }
+        });
+        started.map_err(|failure| client.explain(failure).during(format_args!("start transactions as `{id}`")))?;
+        let (topics, cluster) = (HashMap::new(), cluster.clone());
+        Ok(Self { topics, client, cluster, deliveries, timeout, backoff_ms, batch_bytes, commits: 0, last: None })
+    }
+
+    fn produce(&mut self, topic: &str, partition: i32, records: &Records) -> Outcome {
+        let handle = match self.topics.get(topic) {
+            Some(handle) => handle.ptr(),
+            None => self.topics.entry(topic.into()).or_insert(self.client.open_topic(topic)?).ptr(),
+        };
+        if self.last.is_none() {
+            // SAFETY: the client is live, and the error is ours.
+            unsafe { Failure::check_owned(ffi::rd_kafka_begin_transaction(self.client.ptr()))? };
+        }
+        self.last = Some((handle.addr(), partition));
+        let mut plain = Vec::with_capacity(records.len().min(CHUNK));
+        for record in records.iter() {
+            // The batch call takes neither.
+            let is_plain = record.timestamp() == 0 && !record.has_headers();
+            if is_plain {
+                let ((key, key_len), (payload, len)) = (raw(record.key()), raw(record.value()));
+                // SAFETY: an all-zero message is valid.
+                plain.push(ffi::rd_kafka_message_t { key, key_len, payload, len, ..unsafe { std::mem::zeroed() } });
+            }
+            if !is_plain || plain.len() == CHUNK {
+                self.until_queued(|| produce_batch(handle, partition, &mut plain))?;
+            }
+            if !is_plain {
+                self.until_queued(|| produce_one(&self.client, handle, partition, record))?;
+            }
+        }
+        self.until_queued(|| produce_batch(handle, partition, &mut plain))
+    }
+
+    fn until_queued(&self, mut attempt: impl FnMut() -> Outcome) -> Outcome {
+        let mut full_since = None;
+        loop {
+            match attempt() {
+                Err(Failure { code: Code::QueueFull, .. })
+                    if full_since.get_or_insert_with(Instant::now).elapsed() < self.timeout =>
+                {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Returns how long the EndTxn request took.
+    fn end_transaction(&self) -> Outcome<Duration> {
+        // SAFETY: the client is live, and the error is ours.
+        unsafe {
+            Failure::check(ffi::rd_kafka_flush(self.client.ptr(), millis(self.timeout.saturating_add(TIMEOUT))))?;
+            if let Some((_, failure)) = &self.deliveries.lock().failure {
+                return Err(failure.clone());
+            }
+            let start = Instant::now();
+            Failure::check_owned(ffi::rd_kafka_commit_transaction(self.client.ptr(), millis(TIMEOUT)))?;
+            Ok(start.elapsed())
+        }
+    }
+
+    /// A refused record makes later calls fail vaguely, so its own error comes first.
+    fn diagnose(&self, failure: Failure, topic: Option<&str>) -> LogError {
+        let refused = self
+            .deliveries
+            .lock()
+            .failure
+            .clone()
+            .filter(|(_, refusal)| !matches!(refusal.code, Code::PurgeQueue | Code::PurgeInflight));
+        let (topic, failure) = match refused {
+            Some(((address, _), refusal)) => {
+                let topic = self.topics.iter().find(|(_, handle)| handle.ptr().addr() == address);
+                (topic.map(|(name, _)| name.as_str()), refusal)
+            }
+            None => (topic, failure),
+        };
+        let failure = self.client.explain(failure);
+        let Some(topic) = topic else {
+            let topics: Vec<_> = self.topics.keys().map(|name| format!("`{name}`")).collect();
+            return failure.during(format_args!("commit to {}", topics.join(", ")));
+        };
+        if failure.code == Code::MessageSizeTooLarge
+            && self.cluster.policy(topic).is_ok_and(|policy| policy.max_record_bytes < self.batch_bytes)
+        {
+            return LogError::Passing(format!("topic `{topic}` needs smaller batches, which it gets from now on"));
+        }
+        failure.during(format_args!("write to topic `{topic}`"))
+    }
+}
+
+impl Producer for KafkaProducer {
+    fn send(&mut self, topic: &str, partition: u32, records: &Records) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.produce(topic, partition as i32, records).map_err(|failure| self.diagnose(failure, Some(topic)))
+    }
+
+    fn commit(&mut self) -> Result<Receipt> {
+        let Some(last) = self.last else { return Ok(Receipt { last_offset: None, reusable: true }) };
+        let took = self.end_transaction().map_err(|failure| self.diagnose(failure, None))?;
+        self.last = None;
+        self.commits += 1;
+        let reusable = took < Duration::from_millis(self.backoff_ms * 8 / 10);
+        if !reusable && self.commits <= 3 {
+            self.cluster.tuning.backoff_ms.fetch_max(MAX_BACKOFF_MS.min(self.backoff_ms * 2), Relaxed);
+        }
+        Ok(Receipt { last_offset: self.deliveries.lock().last_offsets.remove(&last).flatten(), reusable })
+    }
+}
+
+impl Drop for KafkaProducer {
+    fn drop(&mut self) {
+        // Left open, a transaction would hold up every reader of its partitions until it timed out.
+        if self.last.is_some() {
+            // SAFETY: the client is live, and the error is ours.
+            let _ = unsafe { Failure::check_owned(ffi::rd_kafka_abort_transaction(self.client.ptr(), 2000)) };
+        }
+    }
+}
+
+#[inline]
+fn raw(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
+    bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
+}
+
+/// Removes from `messages` those that were queued.
+fn produce_batch(
+    topic: *mut ffi::rd_kafka_topic_t,
+    partition: i32,
+    messages: &mut Vec<ffi::rd_kafka_message_t>,
+) -> Outcome {
+    if messages.is_empty() {
+        return Ok(());
+    }
+    let (start, count) = (messages.as_mut_ptr(), messages.len() as i32);
+    // SAFETY: the topic is live, and the messages point into records that outlive the call, which copies them.
+    if unsafe { ffi::rd_kafka_produce_batch(topic, partition, ffi::RD_KAFKA_MSG_F_COPY, start, count) } == count {
+        messages.clear();
+    }
+    // A full queue refuses every later message too, so order is kept.
+    messages.retain(|message| message.err != rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+    messages.first().map_or(Ok(()), |message| Failure::check(message.err))
+}
+
+fn produce_one(client: &Client, topic: *mut ffi::rd_kafka_topic_t, partition: i32, record: Record<'_>) -> Outcome {
+    let memory = |bytes| {
+        let (ptr, size) = raw(bytes);
+        FieldValue { mem: ffi::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 { ptr, size } }
+    };
+    // SAFETY: the topic is live, and all bytes are copied. The headers become librdkafka's only on success.
+    unsafe {
+        let headers = ffi::rd_kafka_headers_new(record.headers().count());
+        for (name, value) in record.headers() {
+            let (value, size) = raw(value);
+            ffi::rd_kafka_header_add(headers, name.as_ptr().cast(), name.len() as isize, value, size as isize);
+        }
+        let fields = [
+            (Field::RD_KAFKA_VTYPE_RKT, FieldValue { rkt: topic }),
+            (Field::RD_KAFKA_VTYPE_PARTITION, FieldValue { i32_: partition }),
+            (Field::RD_KAFKA_VTYPE_MSGFLAGS, FieldValue { i: ffi::RD_KAFKA_MSG_F_COPY }),
+            (Field::RD_KAFKA_VTYPE_TIMESTAMP, FieldValue { i64_: record.timestamp() }),
+            (Field::RD_KAFKA_VTYPE_KEY, memory(record.key())),
+            (Field::RD_KAFKA_VTYPE_VALUE, memory(record.value())),
+            (Field::RD_KAFKA_VTYPE_HEADERS, FieldValue { headers }),
+        ]
+        .map(|(vtype, u)| ffi::rd_kafka_vu_t { vtype, u });
+        Failure::check_owned(ffi::rd_kafka_produceva(client.ptr(), fields.as_ptr(), fields.len()))
+            .inspect_err(|_| ffi::rd_kafka_headers_destroy(headers))
+    }
+}
