@@ -1,0 +1,154 @@
+//! Which annotations apply where in a document. For one kind of annotation, the graph is cut down to the schemas that
+//! lead to it, so other parts of a document cost nothing and no other condition is ever evaluated.
+
+mod compile;
+
+pub(crate) use compile::leading_to;
+
+use crate::name_map::NameMap;
+use crate::validate::Validator;
+use derivant_doc::{Kind, Value};
+use regex::Regex;
+use smallvec::SmallVec;
+
+type RuleId = u32;
+
+pub(crate) struct Rules<A> {
+    /// Empty if nothing is annotated; otherwise the root's comes first.
+    rules: Vec<Rule<A>>,
+    conditions: Vec<Condition>,
+}
+
+struct Rule<A> {
+    annotation: Option<A>,
+    /// Others that apply to the same value: always, or if a condition has that outcome.
+    alongside: Vec<(Option<(usize, bool)>, RuleId)>,
+    /// `None` marks a child that is described, so `additional` or `items` must pass it by.
+    properties: NameMap<Option<RuleId>>,
+    patterns: Vec<(Regex, Option<RuleId>)>,
+    additional: Option<RuleId>,
+    tuple: Vec<Option<RuleId>>,
+    items: Option<RuleId>,
+    contains: Option<(usize, RuleId)>,
+    leads_into_objects: bool,
+    leads_into_arrays: bool,
+}
+
+enum Condition {
+    Matches(Validator),
+    Has(String),
+}
+
+/// Gives the outcome of a numbered condition for a value; `None` follows both outcomes.
+pub(crate) trait Judge: FnMut(usize, Value<'_>) -> Option<bool> {}
+impl<F: FnMut(usize, Value<'_>) -> Option<bool>> Judge for F {}
+
+/// The rules that apply to one value.
+#[derive(Default)]
+pub(crate) struct Applied(SmallVec<[RuleId; 4]>);
+
+impl Applied {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<A> Rules<A> {
+    pub const NONE: Self = Self { rules: Vec::new(), conditions: Vec::new() };
+
+    pub fn all(&self) -> impl Iterator<Item = &A> {
+        self.rules.iter().filter_map(|rule| rule.annotation.as_ref())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    #[inline]
+    pub fn has_conditions(&self) -> bool {
+        !self.conditions.is_empty()
+    }
+
+    pub fn outcome(&self, condition: usize, value: Value<'_>) -> bool {
+        match &self.conditions[condition] {
+            Condition::Matches(validator) => validator.accepts(value),
+            Condition::Has(name) => value.get(name).is_some(),
+        }
+    }
+
+    /// Judges by the document itself.
+    #[inline]
+    pub fn truth(&self) -> impl Judge {
+        |condition, value: Value<'_>| Some(self.outcome(condition, value))
+    }
+
+    #[inline]
+    pub fn annotations(&self, applied: &Applied) -> impl Iterator<Item = &A> {
+        applied.0.iter().filter_map(|id| self.rules[*id as usize].annotation.as_ref())
+    }
+
+    /// Whether some child of a container of this kind may have a rule.
+    pub fn lead_into(&self, applied: &Applied, kind: Kind) -> bool {
+        let mut rules = applied.0.iter().map(|id| &self.rules[*id as usize]);
+        rules.any(|rule| match kind {
+            Kind::Object => rule.leads_into_objects,
+            Kind::Array => rule.leads_into_arrays,
+            _ => false,
+        })
+    }
+
+    #[inline]
+    pub fn root(&self, doc: Value<'_>, judge: &mut impl Judge) -> Applied {
+        let mut applied = Applied::default();
+        self.add((!self.is_empty()).then_some(0), doc, &mut applied, judge);
+        applied
+    }
+
+    #[inline(always)]
+    pub fn property(&self, parent: &Applied, name: &str, value: Value<'_>, judge: &mut impl Judge) -> Applied {
+        let mut applied = Applied::default();
+        for rule in parent.0.iter().map(|id| &self.rules[*id as usize]) {
+            let named = rule.properties.get(name);
+            let mut described = named.is_some();
+            for (_, id) in rule.patterns.iter().filter(|(pattern, _)| pattern.is_match(name)) {
+                described = true;
+                self.add(*id, value, &mut applied, judge);
+            }
+            self.add(if described { named.copied().flatten() } else { rule.additional }, value, &mut applied, judge);
+        }
+        applied
+    }
+
+    pub fn item(&self, parent: &Applied, index: usize, value: Value<'_>, judge: &mut impl Judge) -> Applied {
+        let mut applied = Applied::default();
+        for rule in parent.0.iter().map(|id| &self.rules[*id as usize]) {
+            self.add(rule.tuple.get(index).copied().unwrap_or(rule.items), value, &mut applied, judge);
+            let contains = rule.contains.filter(|(condition, _)| judge(*condition, value) != Some(false));
+            self.add(contains.map(|(_, id)| id), value, &mut applied, judge);
+        }
+        applied
+    }
+
+    #[inline(always)]
+    fn add(&self, id: Option<RuleId>, value: Value<'_>, applied: &mut Applied, judge: &mut impl Judge) {
+        let Some(id) = id.filter(|id| applied.0.iter().all(|known| known != id)) else { return };
+        applied.0.push(id);
+        if !self.rules[id as usize].alongside.is_empty() {
+            self.add_alongside(id, value, applied, judge);
+        }
+    }
+
+    fn add_alongside(&self, id: RuleId, value: Value<'_>, applied: &mut Applied, judge: &mut impl Judge) {
+        let mut last = None;
+        for &(guard, other) in &self.rules[id as usize].alongside {
+            let holds = guard.is_none_or(|(condition, wanted)| {
+                let known = last.filter(|(judged, _)| *judged == condition);
+                let (_, outcome) = *last.insert(known.unwrap_or_else(|| (condition, judge(condition, value))));
+                outcome != Some(!wanted)
+            });
+            self.add(holds.then_some(other), value, applied, judge);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! A compiled schema.
+
+use crate::graph::{Graph, ROOT};
+use crate::redact::{Redactor, hidden};
+use crate::rules::Rules;
+use crate::shape::Envelope;
+use crate::validate::{Presence, Validator, shape_is_exact};
+use crate::{Invalid, Redact, ReduceError, Reduced, SchemaError, Shape, Strategy, lint, reduce};
+use derivant_doc::{Id, Tape, Value};
+use serde_json::Value as Tree;
+use std::sync::OnceLock;
+
+pub struct Schema {
+    json: Tree,
+    graph: Graph,
+    shape: Shape,
+    warnings: Vec<SchemaError>,
+    /// Present if the schema says no more than its shape. Most do, and their valid documents then take one pass.
+    envelope: Option<Envelope>,
+    /// With an envelope, only an invalid document needs it.
+    validator: OnceLock<Validator>,
+    tombstone_validator: OnceLock<Validator>,
+    pub(crate) reductions: Rules<Strategy>,
+    redactions: Rules<Redact>,
+    reduces: bool,
+    root_may_delete: bool,
+}
+
+impl Schema {
+    /// `bundle` is self-contained: the other files that it refers to sit under `$defs`, each with an `$id`.
+    pub fn compile(bundle: Tree) -> Result<Schema, Vec<SchemaError>> {
+        let graph = Graph::parse(&bundle)?;
+        let shape = Shape::of_graph(&graph);
+        let findings = lint::lint(&graph, &shape);
+        if !findings.errors.is_empty() {
+            return Err(findings.errors);
+        }
+        Self::assemble(bundle, graph, shape, findings.warnings).map_err(|error| vec![error])
+    }
+
+    fn assemble(json: Tree, graph: Graph, shape: Shape, warnings: Vec<SchemaError>) -> Result<Schema, SchemaError> {
+        let envelope = shape_is_exact(&graph).then(|| Envelope::new(&shape));
+        let validator = match envelope {
+            Some(_) => OnceLock::new(),
+            None => Validator::new(&graph, ROOT, Presence::AsWritten)?.into(),
+        };
+        let at_root = || graph.alongside([ROOT]).into_iter().filter_map(|id| graph.nodes[id].reduce.as_ref());
+        Ok(Self {
+            reduces: at_root().any(|strategy| !matches!(strategy, Strategy::LastWriteWins { .. })),
+            root_may_delete: at_root().any(Strategy::deletes),
+            reductions: Rules::compile(&graph, |node| node.reduce.clone())?,
+            redactions: Rules::compile(&graph, |node| node.redact)?,
+            tombstone_validator: OnceLock::new(),
+            json,
+            graph,
+            shape,
+            warnings,
+            envelope,
+            validator,
+        })
+    }
+
+    pub fn any_object() -> Schema {
+        Self::compile(serde_json::json!({"type": "object"})).expect("a sound schema")
+    }
+
+    pub fn json(&self) -> &Tree {
+        &self.json
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Traps that are not errors, such as a conditional reduction whose `if` lacks `required`.
+    pub fn warnings(&self) -> &[SchemaError] {
+        &self.warnings
+    }
+
+    #[inline]
+    pub fn validate(&self, doc: Value<'_>) -> Result<(), Invalid> {
+        match &self.envelope {
+            Some(envelope) if envelope.contains(doc) => Ok(()),
+            _ => self.check(doc, Presence::AsWritten),
+        }
+    }
+
+    /// As [`Schema::validate`], but no property is required, and a closed schema need not allow `_meta`.
+    pub fn validate_tombstone(&self, doc: Value<'_>) -> Result<(), Invalid> {
+        self.check(doc, Presence::Optional).or_else(|invalid| {
+            if doc.get("_meta").is_none() {
+                return Err(invalid);
+            }
+            let mut tape = Tape::default();
+            let open = tape.open_object();
+            for (name, value) in doc.properties().filter(|(name, _)| *name != "_meta") {
+                tape.string(name);
+                tape.copy(value);
+            }
+            let id = tape.close_distinct(open);
+            self.check(tape.get(id), Presence::Optional)
+        })
+    }
+
+    pub(crate) fn check(&self, doc: Value<'_>, presence: Presence) -> Result<(), Invalid> {
+        let cell = if presence == Presence::AsWritten { &self.validator } else { &self.tombstone_validator };
+        // What is built late is either a schema of the simplest keywords, or part of one that was built at load.
+        let validator = cell.get_or_init(|| Validator::new(&self.graph, ROOT, presence).expect("a checked schema"));
+        validator.check(doc, &self.redactions)
+    }
+
+    #[inline]
+    pub fn redacts(&self) -> bool {
+        !self.redactions.is_empty()
+    }
+
+    /// Writes `doc` with its `redact` annotations applied. Of an invalid document it hides whatever might be meant.
+    pub fn redact(&self, doc: Value<'_>, salt: &[u8], out: &mut Tape) -> Id {
+        if !self.redacts() {
+            return out.copy(doc);
+        }
+        Redactor { rules: &self.redactions, salt, wary: self.validate(doc).is_err() }.redact(doc, out)
+    }
+
+    /// Whether a key's full value can depend on more than its last document.
+    #[inline]
+    pub fn reduces(&self) -> bool {
+        self.reduces
+    }
+
+    /// Whether reducing a document twice can differ from reducing it once.
+    pub fn counts_twice(&self) -> bool {
+        self.reduces && self.reductions.all().any(|strategy| matches!(strategy, Strategy::Sum {} | Strategy::Append {}))
+    }
+
+    /// Folds `right` into a key's value. After a delete, the key's next document takes `None` for `left`. The result
+    /// is not validated.
+    pub fn reduce_full(
+        &self,
+        left: Option<Value<'_>>,
+        right: Value<'_>,
+        out: &mut Tape,
+    ) -> Result<Reduced, ReduceError> {
+        reduce::full(&self.reductions, left, right, out).map_err(|(pointer, problem)| {
+            ReduceError::new(&hidden(&self.redactions, right, &pointer).unwrap_or(pointer), problem)
+        })
+    }
+
+    /// Whether `doc` takes a root strategy with `delete: true`.
+    #[inline]
+    pub(crate) fn deletes_by_annotation(&self, doc: Value<'_>) -> bool {
+        let rules = &self.reductions;
+        self.root_may_delete && rules.annotations(&rules.root(doc, &mut rules.truth())).any(Strategy::deletes)
+    }
+}
+
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Schema({})", self.json)
+    }
+}
