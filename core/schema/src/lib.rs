@@ -25,3 +25,6 @@ pub use reduce::{Combiner, Reduced, is_delete};
 pub use relax::relax;
 pub use schema::Schema;
 pub use shape::{Exists, Location, PatternProperty, Property, Shape, Types};
+
+#[cfg(test)]
+mod tests;
