@@ -25,9 +25,9 @@ impl Code {
         let quote = source.chars().next().filter(|_| count(source) != count(&self.text));
         let places = visible_characters(source, quote.filter(|quote| matches!(quote, '"' | '\'')));
         let first = count(&self.text[..range.start]);
-        let marked = places.iter().skip(first).take(count(&self.text[range]));
+        let mut marked = places.iter().skip(first).take(count(&self.text[range]));
         let start = places.get(first).map(|place| place.start).or(places.last().map(|place| place.end)).unwrap_or(0);
-        start..marked.last().map_or(start, |place| place.end)
+        start..marked.next_back().map_or(start, |place| place.end)
     }
 }
 

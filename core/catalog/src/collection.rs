@@ -7,7 +7,6 @@ use crate::names::{check_topic, topic_name};
 use crate::node::Node;
 use crate::spec::{CollectionSpec, OnGap, Start, TopicSpec};
 use crate::{Collection, Format, Span, Topic, Writer};
-use derivant_doc::Pointer;
 use derivant_schema::{Schema, SchemaError, Types};
 use std::sync::{Arc, LazyLock};
 
@@ -90,16 +89,6 @@ impl Loader<'_> {
         if types != Types::OBJECT {
             let message = format!("documents must be objects, but this schema allows {types}");
             return self.fail(&bundle.origins.place_of("/type")?, message, "write `type: object` at its top");
-        }
-        for pointer in [Pointer::from_names(["_meta"]), Pointer::from_names(["_meta", "uuid"])] {
-            if schema.shape().locate(&pointer).0.redact.is_some() {
-                let place = bundle.origins.place_of("/properties/_meta")?;
-                self.error(
-                    &place,
-                    format!("`{pointer}` cannot be redacted"),
-                    "redact the fields inside it that are secret",
-                );
-            }
         }
         Some(Compiled { schema: Arc::new(schema), infers: bundle.infers })
     }

@@ -147,16 +147,7 @@ pub fn nearest<'a, S: AsRef<str> + ?Sized + 'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a S>,
 ) -> Option<&'a str> {
-    let fold = |text: &str| text.to_lowercase().replace(['_', '-'], "");
-    let name = fold(name);
-    let reach = (name.chars().count() / 3).clamp(1, 3);
-    let scored = candidates.into_iter().map(AsRef::as_ref).filter_map(|candidate: &str| {
-        let folded = fold(candidate);
-        let distance =
-            (folded.len().abs_diff(name.len()) <= 4 * reach).then(|| strsim::osa_distance(&name, &folded))?;
-        (distance <= reach).then_some((distance, candidate))
-    });
-    scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+    derivant_schema::nearest(name, candidates.into_iter().map(AsRef::as_ref))
 }
 
 /// "did you mean" if a candidate is close, and otherwise the first few of them.

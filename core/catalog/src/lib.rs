@@ -32,3 +32,6 @@ pub use names::topic_name;
 pub use plan::*;
 pub use setting::SettingError;
 pub use spec::json_schema;
+
+#[cfg(test)]
+mod tests;

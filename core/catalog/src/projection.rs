@@ -137,6 +137,7 @@ impl Loader<'_> {
                 Or::Short(location) => (location, false),
                 Or::Long(spec) => (spec.location, spec.partition == Some(true)),
             };
+            let mark = self.diagnostics.0.len();
             if partition {
                 check_token(&field, "a partition", &mut self.diagnostics);
                 self.key_part(&location, "partition", within);
@@ -144,6 +145,7 @@ impl Loader<'_> {
                 self.locate(&location, "location", within);
             }
             let taken = automatic.binary_search_by(|each| each.field.cmp(&field)).ok();
+            let taken = taken.filter(|_| self.is_sound_since(mark));
             if let Some(other) =
                 taken.map(|index| pointer_of(&automatic[index].location)).filter(|it| *it != location.0)
             {

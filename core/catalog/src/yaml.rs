@@ -5,6 +5,7 @@ use crate::{Diagnostic, Diagnostics, File, Span};
 use regex::Regex;
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 /// The deepest nesting of mappings and lists, aliases included.
@@ -120,7 +121,8 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 bytes += text.len();
-                span.range.end = span.range.start + written_length(span.text(), style);
+                let within = value_within(span.text(), style);
+                span.range = span.range.start + within.start..span.range.start + within.end;
                 let content = scalar(&text, style, tag.as_deref());
                 (anchor, tag, content)
             }
@@ -223,13 +225,22 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The parser counts the spaces and the comment after a quoted scalar as part of it.
-fn written_length(source: &str, style: ScalarStyle) -> usize {
+/// The parser's span of a scalar also holds its anchor, its tag, a block's `|` line, and a comment after a quote.
+fn value_within(source: &str, style: ScalarStyle) -> Range<usize> {
     static QUOTED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s)^(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')"#).expect("a valid pattern"));
     let source = source.trim_end();
-    let has_comment = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted) && source.contains('#');
-    has_comment.then(|| QUOTED.find(source)).flatten().map_or(source.len(), |found| found.end())
+    let mut value = source;
+    while value.starts_with(['&', '!', '#']) {
+        let is_end = |next: char| next == '\n' || next.is_whitespace() && !value.starts_with('#');
+        value = value.split_once(is_end).unwrap_or_default().1.trim_start();
+    }
+    if matches!(style, ScalarStyle::Literal | ScalarStyle::Folded) {
+        value = value.split_once('\n').unwrap_or_default().1.trim_start();
+    }
+    let start = source.len() - value.len();
+    let has_comment = matches!(style, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted) && value.contains('#');
+    start..start + has_comment.then(|| QUOTED.find(value)).flatten().map_or(value.len(), |found| found.end())
 }
 
 /// By YAML 1.2's core schema, except that digits with a leading zero, such as a postal code, stay a string.

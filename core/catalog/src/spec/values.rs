@@ -34,7 +34,7 @@ pub struct Any;
 
 scalar!(Any, "`any`", |text| match text {
     "any" => Ok(Self),
-    _ => Err(format!("write `any`, or `{{key: [/{}]}}`", if text.starts_with('/') { &text[1..] } else { "field" })),
+    _ => Err(format!("write `any`, or `{{key: [/{}]}}`", text.strip_prefix('/').unwrap_or("field"))),
 });
 inline_schema!([] Any, |_| json_schema!({"const": "any"}));
 
