@@ -93,7 +93,7 @@ impl Member {
                 Failure::check_owned(ffi::rd_kafka_incremental_assign(self.client.ptr(), list))?;
                 Failure::check(ffi::rd_kafka_pause_partitions(self.client.ptr(), list))
             } else {
-                partitions.for_each(|partition| drop(held.remove(&partition)));
+                *held = &*held - &partitions.collect();
                 Failure::check_owned(ffi::rd_kafka_incremental_unassign(self.client.ptr(), list))
             }
         }

@@ -78,13 +78,11 @@ impl Deliveries {
         };
         let Some(first) = first else { return };
         let destination = (first.rkt.addr(), first.partition);
-        match Failure::check(first.err) {
-            // After some retries the broker does not say the offset.
-            Ok(()) => {
-                drop(self.last_offsets.insert(destination, (first.offset >= 0).then(|| first.offset + count - 1)))
-            }
-            Err(failure) => drop(self.failure.get_or_insert((destination, failure))),
+        if let Err(failure) = Failure::check(first.err) {
+            self.failure.get_or_insert((destination, failure));
         }
+        // After some retries the broker does not say the offset.
+        self.last_offsets.insert(destination, (first.offset >= 0).then(|| first.offset + count - 1));
     }
 }
 

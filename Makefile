@@ -1,0 +1,44 @@
+# Each target installs what it needs (scripts/setup.sh). Build output goes to ~/.cache/derivant/target, or to
+# CARGO_TARGET_DIR. TypeScript runs on V8 where its archive can be had; set ENGINE=v8 or ENGINE=quickjs to choose.
+SHELL := bash
+env := source scripts/env.sh &&
+built := $(env) PATH=$$CARGO_TARGET_DIR/release:$$PATH
+PREFIX ?= $(HOME)/.local
+PORT ?= 9092
+
+.PHONY: help build install demo test lint bench kafka
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
+
+build: ## Build an optimized derivant
+	@scripts/setup.sh build
+	@$(env) cargo build --release --locked $$(engine)
+
+install: build ## Install it in PREFIX/bin (~/.local/bin)
+	@install -d "$(PREFIX)/bin"
+	@$(env) install "$$CARGO_TARGET_DIR"/release/derivant{,-python} "$(PREFIX)/bin"
+	@echo "Installed $(PREFIX)/bin/derivant"
+
+demo: build ## Run a small pipeline, with no broker
+	@$(built) examples/demo/run.sh
+
+test: ## Run the tests, on real Kafka and PostgreSQL; TEST=word runs some
+	@scripts/setup.sh test
+	@$(env) cargo test --workspace --locked --no-fail-fast $$(engine) -- $(TEST)
+
+lint: ## Check formatting, lints and types
+	@scripts/setup.sh lint
+	@$(env) cargo fmt --all --check
+	@$(env) cargo clippy --workspace --all-targets --locked $$(engine) -- -D warnings
+	@$(env) ruff check --no-cache && pyright
+	@$(env) deno lint && deno check
+
+bench: build ## Measure against other stream processors; ARGS go to bench/run.sh
+	@scripts/setup.sh bench
+	@$(env) cargo build --release --locked $$(engine) -p derivant -p derivant-bench-data
+	@$(built) bench/run.sh $(ARGS)
+
+kafka: ## Run Apache Kafka on 127.0.0.1:PORT (9092) until Ctrl-C
+	@scripts/setup.sh kafka
+	@$(env) scripts/kafka.sh "$$cache/kafka-data-$(PORT)" $(PORT)

@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Installs whatever is missing: system packages with apt, and other tools under ~/.cache/derivant.
+#   setup.sh [build] [kafka] [test] [lint] [bench]      by default, build
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/env.sh
+tools=$cache/tools
+mkdir -p "$tools/bin"
+
+has() { command -v "$1" >/dev/null; }
+wanted() { [[ " $groups " == *" $1 "* ]]; }
+fail() { echo "error: $*" >&2 && exit 1; }
+groups=${*:-build}
+for group in $groups; do
+  case $group in
+    build | kafka) ;;
+    test | bench) groups+=" build kafka" ;;
+    lint) groups+=" build" ;;
+    *) fail "no such group: $group (choose from build, kafka, test, lint, bench)" ;;
+  esac
+done
+
+packages=()
+# need PACKAGE [PROGRAM]: the program, wherever it came from, does instead of the Debian package.
+need() {
+  if [ -n "${2:-}" ] && has "$2"; then return; fi
+  if has dpkg-query; then
+    [[ $(dpkg-query -W -f '${Status}' "$1" 2>/dev/null) == *" installed" ]] || packages+=("$1")
+  elif [ -n "${2:-}" ]; then
+    packages+=("$2")
+  fi
+}
+
+if wanted build; then
+  need g++ c++
+  need cmake cmake
+  need pkg-config pkg-config
+  need curl curl
+  need python3 python3
+  for library in ca-certificates libclang-dev libssl-dev libsimde-dev zlib1g-dev; do need $library; done
+fi
+if wanted kafka; then
+  need default-jdk-headless javac
+  need maven mvn
+  need openssl openssl
+  need kcat kcat
+fi
+if wanted test; then
+  need postgresql initdb
+fi
+if wanted test || wanted lint || wanted bench; then
+  python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
+  need npm npm
+fi
+
+if [ ${#packages[@]} -gt 0 ]; then
+  has apt-get || fail "install these programs, then try again: ${packages[*]}." \
+    "A build also needs libclang and the headers of OpenSSL, zlib and SIMDe (brew install llvm openssl simde)."
+  echo "Installing ${packages[*]}" >&2
+  as_root=(env DEBIAN_FRONTEND=noninteractive)
+  if [ "$(id -u)" != 0 ]; then
+    has sudo || fail "as root, run: apt-get install ${packages[*]}"
+    as_root=(sudo "${as_root[@]}")
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${packages[@]}" >&2
+fi
+
+if wanted build; then
+  rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+  found=$(rustc --version 2>/dev/null | cut -d' ' -f2 || true)
+  if ! printf '%s\n' "$rust" "$found" | sort -CV; then
+    echo "Installing Rust $rust in $cache/rust" >&2
+    curl -sSf --proto =https https://sh.rustup.rs |
+      RUSTUP_HOME=$cache/rust/rustup CARGO_HOME=$cache/rust/cargo RUSTUP_INIT_SKIP_PATH_CHECK=yes \
+        sh -s -- -y -q --no-modify-path --profile minimal --default-toolchain "$rust" >&2 ||
+      fail "cannot install Rust; install $rust or later (https://rustup.rs), then try again"
+    source scripts/env.sh
+  fi
+fi
+
+# from_pypi NAME VERSION and from_npm NAME VERSION put the program NAME on the PATH of scripts/env.sh.
+from_pypi() {
+  local home=$tools/$1-$2
+  [ -x "$home/bin/$1" ] || { python3 -m venv "$home" && "$home/bin/pip" --disable-pip-version-check install -q "$1==$2"; }
+  ln -sf "$home/bin/$1" "$tools/bin/"
+}
+from_npm() {
+  local home=$tools/$1-$2
+  [ -x "$home/node_modules/.bin/$1" ] || npm install --silent --no-audit --no-fund --prefix "$home" "$1@$2"
+  ln -sf "$home/node_modules/.bin/$1" "$tools/bin/"
+}
+
+if wanted kafka; then scripts/kafka.sh --classpath >/dev/null; fi
+if wanted test || wanted lint || wanted bench; then from_pypi uv 0.14.0; fi
+if wanted test || wanted lint; then
+  from_npm deno 2.9.6
+  from_npm pyright 1.1.414
+fi
+if wanted lint; then
+  from_pypi ruff 0.17.8
+  { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || rustup component add clippy rustfmt
+fi
