@@ -1,6 +1,7 @@
 //! The `derivant` command. Each command is a file in `commands/`; this crate only wires the others together.
 
 mod backends;
+mod captures;
 mod commands;
 mod progress;
 mod server;

@@ -14,6 +14,7 @@ pub fn derivations(checked: &Checked, namespace: &str, spec: &ShardSpec) -> Vec<
 }
 
 pub fn all(session: &Session, checked: &Checked) -> Result<Vec<Task>> {
-    let tasks = derivations(checked, &session.settings.namespace, &ShardSpec::default());
+    let mut tasks = derivations(checked, &session.settings.namespace, &ShardSpec::default());
+    tasks.extend(crate::captures::tasks(&checked.plan)?);
     Ok(tasks)
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod generate;
+mod ingest;
 mod read;
 mod run;
 mod status;
@@ -12,6 +13,8 @@ use crate::session::Session;
 pub enum Command {
     /// Run every task of the catalog
     Run(run::Args),
+    /// Validate documents from a JSON or CSV file, and append all of them or none
+    Ingest(ingest::Args),
     /// Print a collection's committed documents
     Read(read::Args),
     /// Report every error in the catalog
@@ -26,6 +29,7 @@ impl Command {
     pub fn run(self, session: &Session) -> anyhow::Result<()> {
         match self {
             Self::Run(args) => run::run(session, &args),
+            Self::Ingest(args) => ingest::run(session, &args),
             Self::Read(args) => read::run(session, &args),
             Self::Check => check::run(session),
             Self::Status => status::run(session),

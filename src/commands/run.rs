@@ -36,9 +36,11 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
         eager: args.until_caught_up,
         observer: progress.clone(),
     };
+    let captures = address.map(|address| derivant_http::router(&site, &checked.plan, address, &options.member));
+    let captures = captures.transpose()?.unwrap_or_default();
     let interrupted = catch_signals()?;
     let worker = Arc::new(Worker::start(&site, &tasks, &options)?);
-    let routes = axum::Router::new();
+    let routes = axum::Router::new().merge(captures);
     let server = listener.map(|listener| server::serve(listener, routes)).transpose()?;
     let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up);
     worker.stop();

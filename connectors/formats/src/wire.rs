@@ -1,0 +1,99 @@
+//! What the binary formats share: reading bytes with every length checked, and limits on what a record may become.
+
+use derivant_doc::{MAX_BYTES, MAX_DEPTH, Tape};
+
+/// Why a record cannot be decoded. It never quotes a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("it ends too soon")]
+    Truncated,
+    #[error("bytes are left over after its value")]
+    Trailing,
+    #[error("an integer is too long")]
+    Varint,
+    #[error("a string is not UTF-8")]
+    Encoding,
+    #[error("it has NaN or infinity, which JSON cannot hold")]
+    NotFinite,
+    #[error("a date, time or decimal is out of range")]
+    Range,
+    #[error("it has a branch, symbol, boolean or message that the schema lacks")]
+    Choice,
+    #[error("a field has the wrong wire type, or is a group")]
+    WireType,
+    #[error("it is nested more than {MAX_DEPTH} deep")]
+    Depth,
+    #[error("it expands to too large a document")]
+    Size,
+}
+
+pub type Result<T, E = Malformed> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy)]
+pub struct Bytes<'a>(pub &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    #[inline(always)]
+    pub fn take(&mut self, length: u64) -> Result<&'a [u8]> {
+        self.0.split_off(..usize::try_from(length).unwrap_or(usize::MAX)).ok_or(Malformed::Truncated)
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (array, rest) = self.0.split_first_chunk().ok_or(Malformed::Truncated)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    #[inline(always)]
+    pub fn varint(&mut self) -> Result<u64> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let [byte] = self.array()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+            shift += 7;
+            if shift > 63 {
+                return Err(Malformed::Varint);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn zigzag(&mut self) -> Result<i64> {
+        self.varint().map(unzigzag)
+    }
+}
+
+#[inline(always)]
+pub fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+#[inline(always)]
+pub fn text(bytes: &[u8]) -> Result<&str> {
+    std::str::from_utf8(bytes).map_err(|_| Malformed::Encoding)
+}
+
+/// A few bytes can claim billions of nulls or empty messages, so the work is held in proportion to the input.
+#[derive(Clone, Copy)]
+pub struct Budget(usize);
+
+impl Budget {
+    #[inline]
+    pub fn new(input: &[u8], tape: &Tape) -> Self {
+        Self(tape.size() + ((1 << 20) + input.len().saturating_mul(512)).min(4 * MAX_BYTES))
+    }
+
+    /// Called for each container at `depth`, and for each item that may take no input.
+    #[inline(always)]
+    pub fn check(self, depth: usize, tape: &Tape) -> Result<()> {
+        match (depth < MAX_DEPTH, tape.size() <= self.0) {
+            (true, true) => Ok(()),
+            (false, _) => Err(Malformed::Depth),
+            _ => Err(Malformed::Size),
+        }
+    }
+}

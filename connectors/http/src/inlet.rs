@@ -1,0 +1,86 @@
+//! One path of a capture: turns a request's body into records for its collection, or refuses all of it.
+
+use crate::access::Access;
+use crate::{MAX_BODY_BYTES, Refusal};
+use axum::http::StatusCode;
+use derivant_catalog::{Capture, Collection};
+use derivant_doc::Tape;
+use derivant_formats::files::{Documents, Fields, Options, Syntax};
+use derivant_runtime::{Outbox, Outlet, Placement, Publisher, Site};
+use parking_lot::Mutex;
+use serde_json::json;
+use std::sync::Arc;
+
+/// CSV and tiny documents take more room as records than as a body.
+const MAX_RECORDS_BYTES: usize = 8 * MAX_BODY_BYTES;
+
+pub struct Inlet {
+    pub access: Access,
+    site: Site,
+    collection: Arc<Collection>,
+    fields: Arc<Fields>,
+    own_salt: Option<Vec<u8>>,
+    /// With the log's salt. Found at first need, so that a worker starts while the log is away.
+    topic: Mutex<Option<(Outlet, Vec<u8>)>>,
+}
+
+impl Inlet {
+    pub fn new(site: &Site, capture: &Capture, collection: &Arc<Collection>, access: Access) -> Self {
+        Self {
+            access,
+            site: site.clone(),
+            collection: collection.clone(),
+            fields: Fields::of(collection).into(),
+            own_salt: capture.task.redact_salt.clone(),
+            topic: Mutex::default(),
+        }
+    }
+
+    /// Returns the records and their count.
+    pub fn check(&self, body: &[u8], syntax: Syntax) -> Result<(Outbox, u64), Refusal> {
+        if body.trim_ascii().is_empty() {
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body is empty"));
+        }
+        let (outlet, salt) = self.topic()?;
+        let outlets = [outlet];
+        let mut publisher = Publisher::new(&self.collection, &outlets, 0, self.own_salt.as_ref().unwrap_or(&salt));
+        let options = Options { syntax: Some(syntax), ..Options::default() };
+        let mut documents = Documents::new(body, self.fields.clone(), options);
+        let (mut outbox, mut tape, mut count) = (Outbox::new(&outlets), Tape::default(), 0u64);
+        loop {
+            let refuse = |line, cause| {
+                let error = format!("document {}, line {line}: {cause}", count + 1);
+                let body = json!({"error": error, "document": count + 1, "line": line});
+                Refusal { status: StatusCode::BAD_REQUEST, body }
+            };
+            tape.clear();
+            let Some(doc) = documents.read(&mut tape).map_err(|error| refuse(error.line, error.cause))? else {
+                return Ok((outbox, count));
+            };
+            // With no key, one partition keeps the order of arrival.
+            let published = publisher.publish(tape.get(doc), Placement::default(), &mut outbox);
+            published.map_err(|cause| refuse(documents.line(), cause))?;
+            count += 1;
+            if count.is_multiple_of(16) && outbox.size() > MAX_RECORDS_BYTES {
+                let cause = format!("the documents take more than {} MiB. Send them in parts", MAX_RECORDS_BYTES >> 20);
+                return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, &cause));
+            }
+        }
+    }
+
+    fn topic(&self) -> Result<(Outlet, Vec<u8>), Refusal> {
+        if let Some(topic) = &*self.topic.lock() {
+            return Ok(topic.clone());
+        }
+        let topic = self.site.outlet(&self.collection).map_err(|error| {
+            tracing::warn!("cannot open `{}` for documents posted over HTTP: {error:#}", self.collection.name);
+            Refusal::not_stored("the collection's topic cannot be opened")
+        })?;
+        Ok(self.topic.lock().insert(topic).clone())
+    }
+
+    /// After a failed write, since the topic may have been deleted or changed.
+    pub fn forget_topic(&self) {
+        *self.topic.lock() = None;
+    }
+}

@@ -1,0 +1,102 @@
+//! `derivant ingest`
+
+use crate::session::{Session, named};
+use crate::terminal::{BARS, say};
+use anyhow::{Context, Result, anyhow};
+use clap::ValueEnum;
+use derivant_formats::Spool;
+use derivant_formats::files::{DateOrder, DecimalMark, Options, ReadError, Syntax};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use std::fs::File;
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    collection: String,
+    /// JSON lines, a JSON array, or CSV with a header row [default: standard input]
+    file: Option<PathBuf>,
+    /// What separates CSV cells: one character, or `tab` [default: as the file shows]
+    #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
+    delimiter: Option<u8>,
+    /// The decimal mark of CSV numbers [default: as the file shows]
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+    /// How to read a CSV date such as 01/02/2024 [default: as the file shows]
+    #[arg(long, value_name = "ORDER")]
+    dates: Option<Dates>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Decimal {
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Dates {
+    DayFirst,
+    MonthFirst,
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => Err("it must be one ASCII character other than a quote, or `tab`"),
+    }
+}
+
+pub fn run(session: &Session, args: &Args) -> Result<()> {
+    let plan = session.plan()?;
+    let collection = named(&plan.collections, &args.collection, "collection")?;
+    let path = args.file.as_deref().filter(|path| *path != Path::new("-"));
+    let name = path.map_or("standard input".into(), |path| path.display().to_string());
+    let (input, length) = open(path).with_context(|| format!("cannot read {name}"))?;
+    let options = Options {
+        syntax: path.and_then(Syntax::of_path),
+        delimiter: args.delimiter,
+        decimal_mark: args
+            .decimal
+            .map(|mark| if mark == Decimal::Point { DecimalMark::Point } else { DecimalMark::Comma }),
+        date_order: args
+            .dates
+            .map(|order| if order == Dates::DayFirst { DateOrder::DayFirst } else { DateOrder::MonthFirst }),
+    };
+
+    let mut spool = Spool::new(&session.site()?, collection)?;
+    if path.is_none() && std::io::stdin().is_terminal() {
+        say("reading documents from standard input; end with Ctrl-D");
+    }
+    let template = if length.is_some() { "checking {wide_bar} {bytes}/{total_bytes}" } else { "checking {bytes}" };
+    spool.read(bar(length, template)?.wrap_read(input), options).map_err(|error| {
+        match error.downcast::<ReadError>() {
+            Ok(error) => anyhow!("{name}, {error}\n  hint: nothing was ingested"),
+            Err(other) => other.context("nothing was ingested"),
+        }
+    })?;
+    if let Some(line) = spool.header_below_title {
+        say(format_args!("{name}: took line {line} as the header, and passed over what is above it"));
+    }
+
+    let count = spool.documents;
+    let writing = bar(Some(count), "writing {wide_bar} {human_pos}/{human_len}")?;
+    spool.commit(move |documents| writing.inc(documents))?;
+    let noun = if count == 1 { "document" } else { "documents" };
+    say(format_args!("ingested {} {noun} into {}", HumanCount(count), collection.name));
+    Ok(())
+}
+
+/// With its length, if that is known.
+fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
+    let Some(path) = path else { return Ok((Box::new(std::io::stdin()), None)) };
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    anyhow::ensure!(!metadata.is_dir(), "it is a folder. Name one file, or use a `file` capture");
+    Ok((Box::new(file), metadata.is_file().then_some(metadata.len())))
+}
+
+fn bar(length: Option<u64>, template: &str) -> Result<ProgressBar> {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    Ok(BARS.add(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear)))
+}
