@@ -14,7 +14,7 @@ pub fn targets(capture: &Node) -> Vec<String> {
     let is_native =
         ["http", "file"].iter().any(|kind| capture.get("endpoint").is_some_and(|it| it.get(kind).is_some()));
     let bindings = capture.get("bindings").and_then(Node::items).filter(|_| is_native).unwrap_or_default();
-    bindings.iter().filter_map(|binding| Some(binding.get("target")?.as_str()?.into())).collect()
+    bindings.iter().filter_map(|binding| Some(binding.get("target")?.text()?.into())).collect()
 }
 
 impl Loader<'_> {

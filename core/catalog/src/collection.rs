@@ -71,7 +71,10 @@ impl Loader<'_> {
     fn schema(&mut self, written: &Node, write: Option<&serde_json::Value>) -> Option<Compiled> {
         let bundle = Bundler::bundle(written, write, &mut self.files, &mut self.indexes, &mut self.diagnostics)?;
         let root = bundle.origins.place_of("")?;
-        let hint = |fault: &SchemaError| fault.hint.clone().unwrap_or_else(|| "in this part of the schema".into());
+        let hint = |fault: &SchemaError| match fault.pointer.ends_with("/properties/required") {
+            true => "indent `required` as far as `properties`, not under it".into(),
+            false => fault.hint.clone().unwrap_or_else(|| "in this part of the schema".into()),
+        };
         let schema = Schema::compile(bundle.json).map_err(|errors| {
             for error in errors {
                 let place = bundle.origins.place_of(&error.pointer).unwrap_or_else(|| root.clone());

@@ -195,11 +195,7 @@ impl Loader<'_> {
                 types.iter().map(|each| each.map_or("any", KeyType::name)).collect::<Vec<_>>().join(", ")
             };
             let message = format!("{what} shuffles by [{}], but {first} [{}]", list(&types), list(agreed));
-            return self.fail(
-                &pointers.span,
-                message,
-                "keys of other types or lengths never meet in one shard's state",
-            );
+            return self.fail(&pointers.span, message, "shuffle every transform by fields of the same types");
         }
         agreed.iter_mut().zip(types).for_each(|(agreed, own)| *agreed = agreed.or(own));
         Some((Shuffle::Key(Key(parts)), repartition))

@@ -73,12 +73,13 @@ impl Diagnostics {
 }
 
 /// The most diagnostics that are printed. The rest are counted.
-const MAX_SHOWN: usize = 200;
+pub(crate) const MAX_SHOWN: usize = 200;
 
 /// Passwords and tokens written in place, which an excerpt of their line must not show.
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let setting = r#"(?i)(?:pass\w*|token|secret|salt)["']?[ \t]*[:=][ \t]*("[^"\n]*"|'[^'\n]*'|[^\s$][^\n,}]*)"#;
-    Regex::new(&format!(r"{setting}|://[^\s:/@]*:([^\s$]\S*)@")).expect("a valid pattern")
+    let name = r#"(?i)(?:(?:password|token|secret|salt)\w*["']?:[ \t]*|password=)"#;
+    let value = r#"("(?:[^"\\\n]|\\.)*"|'(?:[^'\n]|'')*'|\S[^\n,}]*)"#;
+    Regex::new(&format!(r"{name}{value}|://[^\s:/@]*:(\S+)@")).expect("a valid pattern")
 });
 
 /// A line of an excerpt that holds only its frame.

@@ -4,7 +4,7 @@
 //! can: a broken optional value is absent, a broken item is left out, and a misspelt key stands for the right one.
 
 use crate::diagnostics::suggest;
-use crate::node::{Content, Node};
+use crate::node::Node;
 use crate::{Diagnostics, Span, nearest};
 use schemars::{JsonSchema, json_schema};
 use std::marker::PhantomData;
@@ -68,10 +68,10 @@ macro_rules! scalar {
                 $expected.into()
             }
             fn fits(node: &Node) -> bool {
-                $crate::grammar::text_of(node).is_some()
+                node.text().is_some()
             }
             fn parse_fitting(node: &Node, what: &str, diagnostics: &mut Diagnostics) -> Option<Self> {
-                let $text = $crate::grammar::text_of(node)?;
+                let $text = node.text()?;
                 let converted: Result<Self, String> = $convert;
                 converted
                     .map_err(|hint| diagnostics.error(&node.span, format!("{what} is not {}", $expected), hint))
@@ -167,10 +167,6 @@ pub fn key_of(identifier: &str) -> String {
     }
 }
 
-pub fn text_of(node: &Node) -> Option<&str> {
-    if let Content::Scalar { text, .. } = &node.content { Some(&**text).filter(|_| !node.is_null()) } else { None }
-}
-
 /// Each of `keys` with its value, reporting the keys of `node` that are not among them. `None` if one is refused.
 pub fn match_keys<'a>(
     node: &'a Node,
@@ -189,6 +185,9 @@ pub fn match_keys<'a>(
         let unused = || fields.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key.as_str());
         let hint = match name.split_once(':') {
             Some((key, _)) if keys.iter().any(|known| known == key) => format!("put a space after `{key}:`"),
+            _ if entry.value.is_null() && name.contains([' ', ';', '$']) => {
+                "inside `{ }` a comma ends a value: put the whole text in quotes".into()
+            }
             _ => suggest(name, unused()),
         };
         diagnostics.error(&entry.key, format!("{what} has the unknown key `{name}`"), hint);

@@ -81,7 +81,7 @@ impl Loader<'_> {
                 Types::NUMBER => "declare it an `integer`: fractions cannot be compared exactly",
                 _ => "declare it as exactly one of `string`, `integer` and `boolean`; it may also be null",
             };
-            (format!("may be {}", shape.types), hint)
+            (format!("allows {}", shape.types), hint)
         } else if ancestors.any(|ancestor| within.shape.locate(&ancestor).0.redact.is_some()) {
             ("is redacted".into(), "remove `redact` from it, or choose another field")
         } else if let Some(strategy) = shape.reduce.as_ref().filter(|it| !matches!(it, Strategy::LastWriteWins { .. }))

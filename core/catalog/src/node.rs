@@ -44,6 +44,11 @@ impl Node {
         if let Content::Scalar { text, literal: None } = &self.content { Some(text) } else { None }
     }
 
+    /// Any scalar but null, as written.
+    pub fn text(&self) -> Option<&str> {
+        if let Content::Scalar { text, .. } = &self.content { Some(&**text).filter(|_| !self.is_null()) } else { None }
+    }
+
     /// The JSON text of a null, a boolean or a number.
     pub fn literal(&self) -> Option<&str> {
         if let Content::Scalar { literal, .. } = &self.content { literal.as_deref() } else { None }
@@ -68,7 +73,7 @@ impl Node {
 
     /// Whether it says `name: true`.
     pub fn has_flag(&self, name: &str) -> bool {
-        self.get(name).and_then(Node::literal) == Some("true")
+        self.get(name).and_then(Node::text).is_some_and(|text| text.eq_ignore_ascii_case("true"))
     }
 
     /// What it is, for a message. Strings and numbers are not quoted, as they may be secret.

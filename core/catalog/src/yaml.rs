@@ -1,5 +1,6 @@
 //! YAML 1.2, and so JSON, to a tree of [`Node`]s.
 
+use crate::diagnostics::MAX_SHOWN;
 use crate::node::{Content, Entries, Entry, Node};
 use crate::{Diagnostic, Diagnostics, File, Span};
 use regex::Regex;
@@ -176,7 +177,9 @@ impl<'a> Reader<'a> {
             if key.span.text() == "<<" {
                 merged.extend(value.items().unwrap_or(std::slice::from_ref(value)).iter().map(|from| (key, from)));
             } else if let Some(first) = entries.get(&**text) {
-                let hint = format!("it is also on line {}; keep one of them", first.key.line());
+                // Counting lines costs the length of the file, so not for errors that are never shown.
+                let line = (self.diagnostics.0.len() < MAX_SHOWN).then(|| format!("on line {}", first.key.line()));
+                let hint = format!("it is also {}; keep one of them", line.as_deref().unwrap_or("above"));
                 self.diagnostics.error(&key.span, format!("`{text}` is written twice"), hint);
             } else {
                 let mut value = value.clone();
@@ -217,6 +220,8 @@ impl<'a> Reader<'a> {
             ("mapping values are not allowed", "line this up with the keys beside it, or quote text that holds `: `"),
             ("quoted scalar", "check that its quotes are closed, and that a `\\` is doubled inside `\"`"),
             ("flow", "check that each `[` and `{` is closed, and quote text that holds `,`, `{` or `[`"),
+            ("illegal placement", "check that each `[` and `{` above is closed"),
+            ("bracket", "check that each `[` and `{` is closed once"),
             ("recursion", "values are nested too deep"),
         ];
         let hint = hints.iter().find(|(words, _)| cause.contains(words));

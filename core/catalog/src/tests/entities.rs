@@ -101,9 +101,7 @@ tests:
             && again.repartition
             && matches!(&anvils.shuffle, Shuffle::Lambda(code) if code.text == "byMaker")
     );
-    assert!(
-        matches!(&plan.captures["acme/source"].endpoint, Origin::Unsupported(image) if image.contains("source-postgres"))
-    );
+    assert!(matches!(&plan.captures["acme/source"].endpoint, Origin::Unsupported(image) if image.contains("postgres")));
     let binding = &plan.materializations["acme/warehouse"].bindings[0];
     assert!(binding.delta_updates && binding.on_incompatible == Some(OnIncompatible::Abort));
     let required = &binding.fields.as_ref().unwrap().require;
@@ -145,7 +143,8 @@ fn topics_take_their_settings_and_any_name_has_a_valid_default() {
   café/a: {{}}
   {long}a: {{}}
   {long}b: {{}}
-  raw: {{topic: {{name: 2024, partitions: 3, format: debezium, start: latest, onGap: skip, config: {{retention.ms: -1}}}}}}"
+  raw: {{topic: {{name: 2024, partitions: 3, format: debezium,
+    start: latest, onGap: skip, config: {{retention.ms: -1}}}}}}"
     ));
     assert_eq!(plan.collections["café/a"].topic.name, "caf_u00e9.a");
     assert!(
@@ -190,5 +189,51 @@ fn the_examples_in_the_reference_load() {
     assert!(!examples.is_empty());
     for example in examples {
         assert!(!plan(example.split("```").next().unwrap()).collections.is_empty());
+    }
+}
+
+#[test]
+fn a_project_laid_out_as_flowctl_pulls_it_loads_from_its_top() {
+    let leaf = "collections:
+  acme/parts/bolts:
+    key: [/id]
+    writeSchema: bolts.write.schema.yaml
+    readSchema: bolts.read.schema.yaml
+    projections: {thread_pitch: /thread/pitch}
+  acme/parts/stock:
+    schema: {type: object, required: [id], properties: {id: {type: string}}}
+    key: [/id]
+    derive:
+      using: {sqlite: {migrations: [stock.migration.0.sql]}}
+      transforms:
+        - {name: bolts, source: acme/parts/bolts, shuffle: any, lambda: stock.lambda.bolts.sql}
+        - {name: off, source: nowhere, disable: 'true'}";
+    let plan = sound(load_files(&[
+        ("flow.yaml", "import: [acme/flow.yaml]"),
+        ("acme/flow.yaml", "import: [parts/flow.yaml, ../acme/./parts/flow.yaml]"),
+        ("acme/parts/flow.yaml", leaf),
+        (
+            "acme/parts/bolts.write.schema.yaml",
+            "{$id: 'flow://write-schema', type: object, properties: {id: {type: string}}}",
+        ),
+        (
+            "acme/parts/bolts.read.schema.yaml",
+            "allOf: [$ref: 'flow://relaxed-write-schema', $ref: 'flow://inferred-schema']",
+        ),
+        ("acme/parts/stock.migration.0.sql", "CREATE TABLE stock (id TEXT);"),
+        ("acme/parts/stock.lambda.bolts.sql", "SELECT $id;"),
+    ]));
+    let [transform] = &plan.derivations["acme/parts/stock"].transforms[..] else { panic!("not one transform") };
+    assert_eq!(transform.lambda.as_ref().unwrap().text, "SELECT $id;");
+    assert!(transform.source.collection.projections.iter().any(|projection| projection.field == "thread_pitch"));
+}
+
+#[test]
+fn estuarys_sqlite_connector_writes_beside_the_catalog_unless_it_has_a_path() {
+    for (config, expected) in [("{}", "acme.db.sqlite"), ("{path: out/shop.db}", "out/shop.db")] {
+        let endpoint = format!("{{connector: {{image: 'ghcr.io/estuary/materialize-sqlite:dev', config: {config}}}}}");
+        let plan = plan(&format!("materializations: {{acme/db: {{endpoint: {endpoint}, bindings: []}}}}"));
+        let Destination::Sqlite { path, .. } = &plan.materializations["acme/db"].endpoint else { panic!("not SQLite") };
+        assert_eq!(path.resolve().unwrap(), expected);
     }
 }

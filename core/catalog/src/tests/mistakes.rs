@@ -26,7 +26,7 @@ fn report(mistakes: &[(&str, &str, &str)]) -> String {
 
 #[test]
 fn in_yaml() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "a tab": "    topic: orders" => "\ttopic: orders",
         "a tab after spaces": "    key: [/id]" => "  \tkey: [/id]",
         "a key indented too far": "          readDelay" => "            readDelay",
@@ -36,15 +36,19 @@ fn in_yaml() {
         "a colon in plain SQL": "SELECT $name AS customer;" => "SELECT 'name: ' || $name AS customer;",
         "an unknown alias": "shards: {count: 4}" => "shards: *usual",
         "no space after a colon": "{count: 4}" => "{count:4}",
+        "a comma in SQL inside braces": "name: fromSpend," => "name: fromSpend, readDelay: 1s, 2 AS two;,",
+        "a bare variable inside braces": "\"${TOKEN}\"" => "${TOKEN}",
+        "an item's keys out of line": "          source: shop/customers" => "        source: shop/customers",
         "a tag": "schema: schemas/order.yaml" => "schema: !include schemas/order.yaml",
         "two documents": "tests:" => "---\ntests:",
         "a syntax error in an import": "key: [/number]" => "key: [/number]]",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]
 fn in_the_grammar() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "a misspelt section": "materializations:" => "materialisations:",
         "a misspelt key": "transforms:" => "transfroms:",
         "a key in snake case": "readDelay" => "read_delay",
@@ -62,12 +66,13 @@ fn in_the_grammar() {
         "an open variable": "${TOKEN}" => "${TOKEN",
         "a password on the line": "hardDelete" => "hard_delete",
         "fields with no depth": "recommended: 1, " => "",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]
 fn in_names_and_files() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "a misspelt source": "source: shop/customers" => "source: shop/custmers",
         "a topic as a source": "name: shop/orders" => "name: orders",
         "an unknown source": "source: shop/customers" => "source: crm/people",
@@ -84,12 +89,13 @@ fn in_names_and_files() {
         "two transforms of one name": "fromCustomers" => "fromOrders",
         "a slash in a topic": "topic: orders" => "topic: shop/orders",
         "two writers of a topic": "{topic: spend}" => "{topic: shop.alerts}",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]
 fn in_schemas_and_keys() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "a misspelt key field": "    key: [/customer]" => "    key: [/custmer]",
         "an undeclared key field": "key: [/id]" => "key: [/order_number]",
         "an empty key": "key: [/id]" => "key: []",
@@ -97,6 +103,8 @@ fn in_schemas_and_keys() {
         "a sum as a key": "    key: [/customer]" => "    key: [/total]",
         "a redacted key": "customer: {type: string}" => "customer: {type: string, redact: {strategy: sha256}}",
         "no type at the root": "type: object\nrequired: [id]" => "required: [id]",
+        "required among the properties": "      required: [customer]\n      properties:" =>
+            "      properties:\n        required: [customer]",
         "a misspelt keyword": "required: [customer]" => "requird: [customer]",
         "a misspelt type two files away": "{type: integer, minimum" => "{type: interger, minimum",
         "a misspelt definition": "#/$defs/cents" => "#/$defs/cent",
@@ -110,12 +118,13 @@ fn in_schemas_and_keys() {
             "      if: {properties: {gone: {const: true}}}\n      then: {reduce: {strategy: merge, delete: true}}",
         "compacted partial results": "  shop/spend:" => "  shop/spend:\n    topic: {config: {cleanup.policy: compact}}",
         "a derived topic in Avro": "  shop/spend:" => "  shop/spend:\n    topic: {format: avro}",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]
 fn in_tasks_and_tests() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "mismatched shuffle types": "{key: [/name]}" => "{key: [/number]}",
         "mismatched shuffle lengths": "{key: [/name]}" => "{key: [/name, /number]}",
         "a misspelt shuffle field": "{key: [/name]}" => "{key: [/nmae]}",
@@ -131,18 +140,21 @@ fn in_tasks_and_tests() {
         "an invalid test document": "cents: 250" => "cents: '2,50'",
         "expected documents out of order": "{customer: bo}" => "{customer: abe}",
         "a misspelt step": "- verify:" => "- verfiy:",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]
 fn refused_by_name() {
-    insta::assert_snapshot!(report(mistakes! {
+    let report = report(mistakes! {
         "the register grammar": "  shop/alerts:\n    derive:" => "  shop/alerts:\n    derivation:",
         "a connector derivation": "{python: {module: alerts.py}}" => "{connector: {image: derive-go, config: {}}}",
         "a multi-file module": "{module: alerts.py}" => "{files: [alerts.py]}",
-        "the second runtime": "      using: {python" => "      shards: {flags: {enable-runtime-v2: 'true'}}\n      using: {python",
+        "the second runtime": "      using: {python" =>
+            "      shards: {flags: {enable-runtime-v2: 'true'}}\n      using: {python",
         "secrets": "      onError: deadLetter" => "      secrets: {}",
-    }));
+    });
+    insta::assert_snapshot!(report);
 }
 
 #[test]

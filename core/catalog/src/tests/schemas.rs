@@ -58,8 +58,10 @@ fn many_collections_on_one_file_each_take_only_their_part() {
     let schemas = each(|n| format!("  s{n}: {{type: object, properties: {{id: {{$ref: '#/$defs/id'}}}}}}\n"));
     let collections = each(|n| {
         format!(
-            "  c/{n}:\n    key: [/id]\n    schema: all.yaml#/$defs/s{n}\n    derive: {{using: {{sqlite: {{}}}}, transforms: \
-             [{{name: t, source: c/{}, shuffle: {{key: [/id]}}, lambda: SELECT $id;}}]}}\n",
+            "  c/{n}:\n    key: [/id]\n    schema: all.yaml#/$defs/s{n}
+    derive:
+      using: {{sqlite: {{}}}}
+      transforms: [{{name: t, source: c/{}, shuffle: {{key: [/id]}}, lambda: SELECT $id;}}]}}\n",
             (n + 1) % 500
         )
     });
