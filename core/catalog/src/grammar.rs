@@ -185,6 +185,7 @@ pub fn match_keys<'a>(
         let unused = || fields.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key.as_str());
         let hint = match name.split_once(':') {
             Some((key, _)) if keys.iter().any(|known| known == key) => format!("put a space after `{key}:`"),
+            _ if name.contains('\u{a0}') => "it holds a non-breaking space, and YAML needs plain ones".into(),
             _ if entry.value.is_null() && name.contains([' ', ';', '$']) => {
                 "inside `{ }` a comma ends a value: put the whole text in quotes".into()
             }

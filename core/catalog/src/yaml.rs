@@ -215,6 +215,10 @@ impl<'a> Reader<'a> {
             }
             line_start += line.len();
         }
+        let recent = text[..line_start].rmatch_indices('\n').nth(2).map_or(0, |(at, _)| at);
+        if let Some(at) = text[recent..line_start].find('\u{a0}').map(|at| recent + at) {
+            return fatal(Span::new(self.file, at..at + 2), "this is a non-breaking space", "YAML needs a plain one");
+        }
         let hints = [
             ("unknown anchor", "define it above with `&name`, or quote text that begins with `*`"),
             ("mapping values are not allowed", "line this up with the keys beside it, or quote text that holds `: `"),

@@ -39,6 +39,7 @@ fn in_yaml() {
         "a comma in SQL inside braces": "name: fromSpend," => "name: fromSpend, readDelay: 1s, 2 AS two;,",
         "a bare variable inside braces": "\"${TOKEN}\"" => "${TOKEN}",
         "an item's keys out of line": "          source: shop/customers" => "        source: shop/customers",
+        "a non-breaking space": "topic: orders" => "topic:\u{a0}orders",
         "a tag": "schema: schemas/order.yaml" => "schema: !include schemas/order.yaml",
         "two documents": "tests:" => "---\ntests:",
         "a syntax error in an import": "key: [/number]" => "key: [/number]]",

@@ -61,7 +61,7 @@ fn many_collections_on_one_file_each_take_only_their_part() {
             "  c/{n}:\n    key: [/id]\n    schema: all.yaml#/$defs/s{n}
     derive:
       using: {{sqlite: {{}}}}
-      transforms: [{{name: t, source: c/{}, shuffle: {{key: [/id]}}, lambda: SELECT $id;}}]}}\n",
+      transforms: [{{name: t, source: c/{}, shuffle: {{key: [/id]}}, lambda: SELECT $id;}}]\n",
             (n + 1) % 500
         )
     });
