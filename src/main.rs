@@ -3,6 +3,7 @@
 mod backends;
 mod captures;
 mod commands;
+mod destinations;
 mod progress;
 mod server;
 mod session;

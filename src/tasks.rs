@@ -16,5 +16,6 @@ pub fn derivations(checked: &Checked, namespace: &str, spec: &ShardSpec) -> Vec<
 pub fn all(session: &Session, checked: &Checked) -> Result<Vec<Task>> {
     let mut tasks = derivations(checked, &session.settings.namespace, &ShardSpec::default());
     tasks.extend(crate::captures::tasks(&checked.plan)?);
+    tasks.extend(crate::destinations::tasks(session, &checked.plan)?);
     Ok(tasks)
 }

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod check;
+mod fields;
 mod generate;
 mod ingest;
 mod read;
@@ -21,6 +22,8 @@ pub enum Command {
     Check,
     /// Show each task's state and lag
     Status,
+    /// Explain which fields a materialization includes, and why
+    Fields(fields::Args),
     /// Write typed interfaces, and stubs for missing files
     Generate,
 }
@@ -33,6 +36,7 @@ impl Command {
             Self::Read(args) => read::run(session, &args),
             Self::Check => check::run(session),
             Self::Status => status::run(session),
+            Self::Fields(args) => fields::run(session, &args),
             Self::Generate => generate::run(session),
         }
     }

@@ -1,0 +1,136 @@
+//! What Derivant knows of a table that it created. It is kept in the database, and changes in one transaction with
+//! the table, so that all shards on all workers agree on it.
+
+use crate::database::Dialect;
+use crate::kind::Kind;
+use anyhow::{Context, Result, bail, ensure};
+use derivant_materialize::{Field, Selection};
+use derivant_schema::Types;
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
+
+const VERSION: u32 = 1;
+/// Inferred fields beyond this many columns are in the stored document alone.
+const MAX_COLUMNS: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Definition {
+    pub version: u32,
+    pub binding: String,
+    pub epoch: u64,
+    /// The primary key's locations. `None` for a table that is appended to.
+    pub key: Option<String>,
+    /// Documents were passed over after an incompatible change, so only a rebuild makes the table right.
+    pub disabled: bool,
+    /// The primary key's come first.
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Column {
+    pub field: String,
+    pub name: String,
+    pub kind: Kind,
+    pub key: bool,
+    pub not_null: bool,
+    /// Its first type came from documents, not from the schema.
+    pub inferred: bool,
+    pub document: bool,
+}
+
+impl Definition {
+    pub fn new(binding: &str, epoch: u64, key: Option<String>) -> Self {
+        Self { version: VERSION, binding: binding.into(), epoch, key, ..Self::default() }
+    }
+
+    pub fn parse(json: &str) -> Result<Self> {
+        let tree: serde_json::Value = serde_json::from_str(json).context("a table's stored definition is damaged")?;
+        ensure!(tree["version"] == VERSION, "a table was defined by a newer Derivant: upgrade this one");
+        serde_json::from_value(tree).context("a table's stored definition is damaged")
+    }
+
+    pub fn keys(&self) -> &[Column] {
+        &self.columns[..self.columns.iter().take_while(|column| column.key).count()]
+    }
+
+    /// This definition with a fitting column for each selected field. With no columns, the table cannot be created
+    /// yet. An error says what is incompatible.
+    pub fn following(&self, selection: &Selection, dialect: &Dialect) -> Result<Self> {
+        let (mut next, creating) = (self.clone(), self.columns.is_empty());
+        let places: HashMap<&str, usize> = self.columns.iter().map(|column| &*column.field).zip(0..).collect();
+        let key_count = if self.key.is_some() { selection.keys.len() } else { 0 };
+        let mut never_null = vec![false; self.columns.len()];
+        for (position, field) in selection.fields().enumerate() {
+            let key = position < key_count;
+            let wanted = Kind::of(field, key, dialect.string_formats);
+            let always_there = field.projection.must_exist && !field.projection.shape.types.overlaps(Types::NULL);
+            let not_null = key || (always_there && !field.inferred && dialect.relaxes_not_null);
+            match (places.get(field.name()), wanted) {
+                (Some(&place), wanted) => {
+                    never_null[place] = not_null;
+                    next.columns[place].follow(field, key, wanted)?;
+                }
+                (None, None) if key && creating => return Ok(self.clone()),
+                (None, _) if key && !creating => bail!("its primary key has no column for `{}`", field.name()),
+                (None, Some(kind)) if key || !field.inferred || next.columns.len() < MAX_COLUMNS => {
+                    next.columns.push(Column::new(field, kind, key, not_null && creating));
+                }
+                (None, _) => {}
+            }
+        }
+        next.columns.iter_mut().zip(never_null).for_each(|(column, never_null)| column.not_null &= never_null);
+        if let Some(document) = selection.document.as_ref().filter(|_| self.key.is_some() && !creating) {
+            let old = self.columns.iter().find(|column| column.document).map_or("", |column| &column.field);
+            ensure!(old == document.name(), "its documents are stored in `{old}`, not in `{}`", document.name());
+        }
+        next.name_new_columns(self.columns.len(), dialect);
+        Ok(next)
+    }
+
+    /// A column has its field's name if the database can take it and it is free. Otherwise the name is cut to length,
+    /// and numbered if that is not enough.
+    fn name_new_columns(&mut self, first: usize, dialect: &Dialect) {
+        let (old, new) = self.columns.split_at_mut(first);
+        let used = old.iter().map(|column| &*column.name).chain(dialect.system_columns.iter().copied());
+        let mut taken: HashSet<String> = used.map(|name| dialect.fold(name)).collect();
+        for column in new.iter_mut().filter(|column| dialect.identifier(&column.field, "") == column.field) {
+            if taken.insert(dialect.fold(&column.field)) {
+                column.name = column.field.clone();
+            }
+        }
+        for column in new.iter_mut().filter(|column| column.name.is_empty()) {
+            let suffixes = std::iter::once(String::new()).chain((2..).map(|number| format!("_{number}")));
+            let mut names = suffixes.map(|suffix| dialect.identifier(&column.field, &suffix));
+            column.name = names.find(|name| taken.insert(dialect.fold(name))).unwrap_or_default();
+        }
+    }
+}
+
+impl Column {
+    /// It has no name yet.
+    pub fn new(field: &Field, kind: Kind, key: bool, not_null: bool) -> Self {
+        let (name, inferred, document) = (String::new(), field.inferred, field.is_root());
+        Self { field: field.name().into(), name, kind, key, not_null, inferred, document }
+    }
+
+    fn follow(&mut self, field: &Field, key: bool, wanted: Option<Kind>) -> Result<()> {
+        let name = field.name();
+        ensure!(key == self.key, "`{name}` is {} part of its primary key", if key { "not" } else { "a" });
+        let Some(wanted) = wanted.filter(|wanted| *wanted != self.kind) else { return Ok(()) };
+        let types = field.projection.shape.types.without_null();
+        let configured = field.config.cast_to_string || field.config.ddl.is_some();
+        let widened = match field.inferred && !configured {
+            true if key => (self.inferred || self.kind == Kind::Text).then_some(Kind::Text),
+            true => Some(self.kind.union(&wanted)),
+            false => self.kind.widened(&wanted, types).filter(|kind| !key || *kind == self.kind),
+        };
+        let Some(kind) = widened else {
+            let [old, new] = [&self.kind, &wanted].map(crate::postgres::type_name);
+            bail!("column `{}` is {old}, and field `{name}` ({types}) now needs {new}", self.name);
+        };
+        self.kind = kind;
+        Ok(())
+    }
+}

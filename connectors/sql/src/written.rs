@@ -1,0 +1,33 @@
+//! A Bloom filter of the keys that a shard has written to a table which had none of its keys before. A key that it has
+//! not seen needs no load, and can be inserted without a merge. As it fills up it only saves less.
+
+use std::hash::BuildHasher;
+
+/// Two mebibytes, which tell 97 of 100 new keys from two million old ones.
+const WORDS: usize = 1 << 18;
+
+pub struct Written {
+    hasher: foldhash::quality::RandomState,
+    words: Vec<u64>,
+}
+
+impl Written {
+    pub fn new() -> Self {
+        Self { hasher: Default::default(), words: vec![0; WORDS] }
+    }
+
+    fn place(&self, key: &[u8]) -> (usize, u64) {
+        let hash = self.hasher.hash_one(key);
+        ((hash >> 32) as usize % WORDS, (0..4).fold(0, |bits, probe| bits | 1 << (hash >> (6 * probe) & 63)))
+    }
+
+    pub fn insert(&mut self, key: &[u8]) {
+        let (word, bits) = self.place(key);
+        self.words[word] |= bits;
+    }
+
+    pub fn may_contain(&self, key: &[u8]) -> bool {
+        let (word, bits) = self.place(key);
+        self.words[word] & bits == bits
+    }
+}

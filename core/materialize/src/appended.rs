@@ -1,0 +1,106 @@
+//! The documents that one transaction appends: partial reductions under delta updates, and otherwise all of them.
+
+use crate::current::invalid_result;
+use crate::sink::Row;
+use anyhow::{Context, Result};
+use derivant_doc::{Id, Key, Tape};
+use derivant_lambda::Input;
+use derivant_schema::{Combiner, Schema};
+use std::ops::Range;
+use std::sync::Arc;
+
+struct Entry {
+    key: Option<Range<usize>>,
+    doc: Id,
+    published_at: i64,
+    partition: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Appended {
+    tape: Tape,
+    keys: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+impl Appended {
+    pub fn row<'a>(input: &Input<'a>) -> Row<'a> {
+        let (key, published_at) = (input.record.key(), input.record.timestamp());
+        Row { key, doc: input.doc, deleted: false, replaces: false, published_at, partition: input.partition }
+    }
+
+    pub fn push(&mut self, row: &Row<'_>) {
+        let start = self.keys.len();
+        self.keys.extend_from_slice(row.key.unwrap_or_default());
+        let (key, doc) = (row.key.map(|_| start..self.keys.len()), self.tape.copy(row.doc));
+        self.entries.push(Entry { key, doc, published_at: row.published_at, partition: row.partition });
+    }
+
+    pub fn rows(&self) -> Vec<Row<'_>> {
+        let row = |entry: &Entry| Row {
+            key: entry.key.clone().map(|range| &self.keys[range]),
+            doc: self.tape.get(entry.doc),
+            deleted: false,
+            replaces: false,
+            published_at: entry.published_at,
+            partition: entry.partition,
+        };
+        self.entries.iter().map(row).collect()
+    }
+
+    pub fn size(&self) -> usize {
+        self.tape.size() + self.keys.len() + self.entries.len() * (size_of::<Entry>() + size_of::<Row>())
+    }
+
+    pub fn clear(&mut self) {
+        self.tape.clear();
+        self.keys.clear();
+        self.entries.clear();
+    }
+}
+
+pub(crate) struct Deltas {
+    schema: Arc<Schema>,
+    group_by: Key,
+    key: Vec<u8>,
+    combiner: Combiner,
+    published_at: hashbrown::HashMap<Vec<u8>, i64>,
+    pub combined: Appended,
+}
+
+impl Deltas {
+    pub fn new(schema: &Arc<Schema>, group_by: Key, max_bytes: Option<usize>) -> Self {
+        let mut combiner = Combiner::new(schema.clone());
+        max_bytes.into_iter().for_each(|bytes| combiner.set_max_bytes(bytes));
+        let (key, published_at, combined) = Default::default();
+        Self { schema: schema.clone(), group_by, key, combiner, published_at, combined }
+    }
+
+    pub fn add(&mut self, input: &Input<'_>, admit: impl FnOnce(&Row<'_>) -> Result<(), String>) -> Result<(), String> {
+        self.key.clear();
+        self.group_by.write(input.doc, &mut self.key);
+        admit(&Row { key: Some(&self.key), ..Appended::row(input) })?;
+        self.combiner.add(&self.key, input.doc);
+        *self.published_at.entry_ref(&self.key[..]).or_default() = input.record.timestamp();
+        Ok(())
+    }
+
+    pub fn size(&self) -> usize {
+        // Draining copies every document.
+        2 * self.combiner.size()
+    }
+
+    /// Moves the partial reductions to `combined`.
+    pub fn drain(&mut self) -> Result<()> {
+        let drained = self.combiner.drain(|key, doc, combined| {
+            if combined {
+                self.schema.validate(doc).with_context(|| invalid_result(key))?;
+            }
+            let (key, published_at) = (Some(key), self.published_at.get(key).copied().unwrap_or_default());
+            self.combined.push(&Row { key, doc, deleted: false, replaces: false, published_at, partition: 0 });
+            Ok(())
+        });
+        self.published_at.clear();
+        drained
+    }
+}

@@ -1,0 +1,156 @@
+//! The fields that a binding can choose from.
+
+use derivant_catalog::{Binding, Collection, Destination, FieldConfig, Location, Projection};
+use derivant_doc::{Extractor, Key, Pointer};
+use derivant_schema::{Shape, Types};
+use std::collections::BTreeMap;
+
+pub const OPERATION: &str = "_meta/op";
+
+#[derive(Clone)]
+pub struct Field {
+    pub projection: Projection,
+    /// Its type comes from documents alone. Its shape has no types until one has held it.
+    pub inferred: bool,
+    pub config: FieldConfig,
+}
+
+/// What is known besides the catalog.
+#[derive(Clone, Copy, Default)]
+pub struct Known<'a> {
+    pub inferred: Option<&'a Shape>,
+    /// The fields that have a column already.
+    pub materialized: &'a [&'a str],
+    /// A deleted row is about to be stored, so `_meta/op` exists whether or not the schema declares it.
+    pub deletes: bool,
+}
+
+impl Field {
+    pub fn name(&self) -> &str {
+        &self.projection.field
+    }
+
+    pub fn extractor(&self) -> Option<&Extractor> {
+        match &self.projection.location {
+            Location::Document(extractor) => Some(extractor),
+            _ => None,
+        }
+    }
+
+    pub fn pointer(&self) -> Option<&Pointer> {
+        self.extractor().map(|extractor| &extractor.pointer)
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.pointer().is_some_and(|pointer| pointer.0.is_empty())
+    }
+
+    /// Whether it is named by its pointer.
+    pub fn is_automatic(&self) -> bool {
+        self.pointer().is_some_and(|pointer| !pointer.0.is_empty() && name_of(pointer) == self.name())
+    }
+
+    fn undeclared(extractor: Extractor, shape: Shape) -> Self {
+        let (field, inferred) = (name_of(&extractor.pointer), shape.types.is_empty());
+        let location = Location::Document(extractor);
+        let projection = Projection { field, location, shape, must_exist: false, explicit: false, partition: false };
+        Self { projection, inferred, config: FieldConfig::default() }
+    }
+}
+
+pub(crate) fn name_of(pointer: &Pointer) -> String {
+    pointer.to_string().chars().skip(1).collect()
+}
+
+/// The location that an automatic name stands for.
+pub(crate) fn pointer_of(name: &str) -> Pointer {
+    format!("/{name}").parse().unwrap_or_else(|_| Pointer::from_names(name.split('/')))
+}
+
+pub(crate) fn declared<'a>(collection: &'a Collection, name: &str) -> Option<&'a Projection> {
+    collection.projections.iter().find(|projection| projection.field == name)
+}
+
+/// The names of the fields that a binding groups by.
+pub(crate) fn key_names(binding: &Binding) -> Vec<String> {
+    match &binding.fields {
+        Some(fields) if !fields.group_by.is_empty() => fields.group_by.clone(),
+        _ => binding.source.collection.key.iter().flat_map(|key| &key.0).map(|part| name_of(&part.pointer)).collect(),
+    }
+}
+
+/// What a binding groups by: `groupBy`, or else the collection's key. `None` if documents are appended as they come.
+pub fn group_key(binding: &Binding) -> Option<Key> {
+    let collection = &binding.source.collection;
+    let Some(fields) = binding.fields.as_ref().filter(|fields| !fields.group_by.is_empty()) else {
+        return collection.key.clone();
+    };
+    let extractor = |name: &String| match declared(collection, name).map(|projection| &projection.location) {
+        Some(Location::Document(extractor)) => extractor.clone(),
+        _ => Extractor { pointer: pointer_of(name), default: None },
+    };
+    Some(Key(fields.group_by.iter().map(extractor).collect()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Updates {
+    /// One current value per key.
+    Standard,
+    /// Each transaction's documents are reduced per key, and appended.
+    Delta,
+    /// Documents are appended as they come.
+    Append,
+}
+
+impl Updates {
+    pub fn of(endpoint: &Destination, binding: &Binding) -> Self {
+        match endpoint {
+            _ if group_key(binding).is_none() => Self::Append,
+            _ if binding.delta_updates => Self::Delta,
+            Destination::File { .. } => Self::Append,
+            _ => Self::Standard,
+        }
+    }
+}
+
+pub(crate) fn candidates(binding: &Binding, known: Known<'_>) -> BTreeMap<String, Field> {
+    let collection = &binding.source.collection;
+    let mut fields = BTreeMap::new();
+    for projection in &collection.projections {
+        let mut field = Field { projection: projection.clone(), inferred: false, config: FieldConfig::default() };
+        if collection.infers && projection.shape.types == Types::ANY && !field.is_root() {
+            (field.inferred, field.projection.shape.types) = (true, Types::NONE);
+        }
+        fields.insert(projection.field.clone(), field);
+    }
+    if collection.infers && known.inferred.is_some() {
+        for projection in collection.projections_with(known.inferred) {
+            if fields.get(&projection.field).is_none_or(|written| written.inferred) {
+                let field = Field { projection, inferred: true, config: FieldConfig::default() };
+                fields.insert(field.name().into(), field);
+            }
+        }
+    }
+
+    let at = |name: &str| Extractor { pointer: pointer_of(name), default: None };
+    let mut offer = |extractor: Extractor, shape: Shape| {
+        fields.entry(name_of(&extractor.pointer)).or_insert_with(|| Field::undeclared(extractor, shape));
+    };
+    let required = binding.fields.iter().flat_map(|fields| fields.require.keys().chain(&fields.group_by));
+    let named: Vec<&str> = required.map(String::as_str).chain(known.materialized.iter().copied()).collect();
+    if known.deletes || named.contains(&OPERATION) {
+        offer(at(OPERATION), Shape::of(Types::STRING));
+    }
+    for part in collection.key.iter().flat_map(|key| &key.0) {
+        let written = collection.read_schema.shape().locate(&part.pointer).0;
+        offer(part.clone(), if written.types == Types::ANY { Shape::nothing() } else { written.clone() });
+    }
+    if collection.infers {
+        named.iter().for_each(|name| offer(at(name), Shape::nothing()));
+    }
+
+    for (name, config) in binding.fields.iter().flat_map(|fields| &fields.require) {
+        fields.entry(name.clone()).and_modify(|field| field.config = config.clone());
+    }
+    fields
+}

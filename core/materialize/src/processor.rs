@@ -1,0 +1,157 @@
+//! The processor of a materialization's shard: load by the batch, reduce in memory, and write once a transaction.
+
+use crate::appended::{Appended, Deltas};
+use crate::current::Current;
+use crate::field::{Updates, group_key};
+use crate::sink::{Row, Sink};
+use derivant_catalog::Materialization;
+use derivant_lambda::{Fault, Input};
+use derivant_runtime::{Destination, Outbox, Processor};
+use derivant_state::Store;
+
+/// What one shard may hold before its transaction ends.
+pub(crate) const MAX_HELD_BYTES: usize = 16 << 20;
+/// The bytes of stored documents that one load should bring, going by the size of earlier ones.
+const LOAD_BYTES: usize = 8 << 20;
+
+enum Held {
+    Standard(Current),
+    Delta(Box<Deltas>),
+    Append(Appended),
+}
+
+pub(crate) struct Materializer<S> {
+    sink: S,
+    /// By binding.
+    held: Vec<Held>,
+    /// By input of the current call, as far as they are known.
+    slots: Vec<usize>,
+    /// How many keys the next load may ask for. It starts low, since nothing says how large their documents are.
+    load_limit: usize,
+}
+
+impl<S: Sink> Materializer<S> {
+    pub fn new(materialization: &Materialization, sink: S) -> Self {
+        let held = materialization.bindings.iter().enumerate().map(|(index, binding)| {
+            let schema = &binding.source.collection.read_schema;
+            match (Updates::of(&materialization.endpoint, binding), group_key(binding)) {
+                (Updates::Standard, _) => Held::Standard(Current::new(schema.clone())),
+                (Updates::Delta, Some(key)) => Held::Delta(Box::new(Deltas::new(schema, key, sink.max_bytes(index)))),
+                _ => Held::Append(Appended::default()),
+            }
+        });
+        Self { held: held.collect(), sink, slots: Vec::new(), load_limit: 64 }
+    }
+
+    /// Finds the slots of the next inputs, and loads the keys that are new to this transaction.
+    fn load(&mut self, inputs: &[Input<'_>]) -> Result<(), Fault> {
+        let mut missing = vec![Vec::new(); self.held.len()];
+        let mut count = 0;
+        for input in inputs {
+            let key = input.shuffle_key.unwrap_or_default();
+            self.slots.push(match &mut self.held[input.transform] {
+                Held::Standard(current) => current.find(key).unwrap_or_else(|| {
+                    missing[input.transform].push((key, input.doc));
+                    count += 1;
+                    current.insert(key)
+                }),
+                _ => 0,
+            });
+            if count == self.load_limit {
+                break;
+            }
+        }
+        let before = self.size();
+        for (binding, (held, keys)) in self.held.iter_mut().zip(missing).enumerate() {
+            let (Held::Standard(current), 1..) = (held, keys.len()) else { continue };
+            let (first, mut damage) = (current.next_slot() - keys.len(), None);
+            self.sink.load(binding, &keys, &mut |position, stored| {
+                damage = damage.take().or(current.restore(first + position, stored).err());
+            })?;
+            damage.map_or(Ok(()), |error| Err(Fault::Stop(error)))?;
+        }
+        let bytes_per_key = (self.size() - before) / count.max(1);
+        self.load_limit = (LOAD_BYTES / bytes_per_key.max(1)).clamp(1, 2 * self.load_limit).min(1 << 14);
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        let size = |held: &Held| match held {
+            Held::Standard(current) => current.size(),
+            Held::Delta(deltas) => deltas.size(),
+            Held::Append(appended) => appended.size(),
+        };
+        self.held.iter().map(size).sum()
+    }
+
+    #[inline]
+    fn held_slot(&self, input: &Input<'_>) -> Option<usize> {
+        match &self.held[input.transform] {
+            Held::Standard(current) => current.find(input.shuffle_key.unwrap_or_default()),
+            _ => Some(0),
+        }
+    }
+}
+
+impl<S: Sink> Processor for Materializer<S> {
+    fn store(&mut self) -> Option<&mut dyn Store> {
+        self.sink.store()
+    }
+
+    fn destination(&mut self) -> Option<&mut dyn Destination> {
+        self.sink.destination()
+    }
+
+    fn start(&mut self) -> Result<(), Fault> {
+        self.sink.start()
+    }
+
+    fn process(&mut self, inputs: &[Input<'_>], _: &mut Outbox) -> Result<usize, Fault> {
+        self.slots.clear();
+        for (index, input) in inputs.iter().enumerate() {
+            // Loading ahead only on a miss keeps a batch full of faults from being looked up again after each.
+            if index == self.slots.len() {
+                match self.held_slot(input) {
+                    Some(slot) => self.slots.push(slot),
+                    None if index > 0 && self.is_full() => return Ok(index),
+                    None => self.load(&inputs[index..])?,
+                }
+            }
+            let mut admit = |row: &Row<'_>| self.sink.admit(input.transform, row);
+            let taken = match &mut self.held[input.transform] {
+                Held::Standard(current) => {
+                    current.reduce(self.slots[index], input.doc, input.record.timestamp(), admit)
+                }
+                Held::Delta(deltas) => deltas.add(input, admit),
+                Held::Append(appended) => {
+                    let row = Appended::row(input);
+                    admit(&row).map(|()| appended.push(&row))
+                }
+            };
+            taken.map_err(|cause| Fault::Record { input: index, cause })?;
+        }
+        Ok(inputs.len())
+    }
+
+    fn is_full(&self) -> bool {
+        self.size() > MAX_HELD_BYTES
+    }
+
+    fn finish(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
+        let rows = self.held.iter_mut().enumerate().map(|(binding, held)| match held {
+            Held::Standard(current) => current.rows(self.sink.prunes(binding)),
+            Held::Delta(deltas) => deltas.drain().map(|()| deltas.combined.rows()),
+            Held::Append(appended) => Ok(appended.rows()),
+        });
+        let rows: Vec<_> = rows.collect::<Result<_, _>>().map_err(Fault::Stop)?;
+        self.sink.write(&rows, outbox)?;
+        for held in &mut self.held {
+            match held {
+                Held::Standard(current) => current.clear(),
+                Held::Delta(deltas) => deltas.combined.clear(),
+                Held::Append(appended) => appended.clear(),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! What a destination does for the materializing processor.
+
+use derivant_doc::Value;
+use derivant_lambda::Fault;
+use derivant_runtime::{Destination, Outbox};
+use derivant_state::Store;
+
+/// A document on its way out.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    /// What it is grouped by, as a record key. For a document appended as it came, its source record's key.
+    pub key: Option<&'a [u8]>,
+    pub doc: Value<'a>,
+    /// Its key's value has ended. Only standard updates delete.
+    pub deleted: bool,
+    /// Whether the destination may have a row for its key already.
+    pub replaces: bool,
+    /// These two come from the last source record that went into it.
+    pub published_at: i64,
+    pub partition: u32,
+}
+
+/// The answer to a load, for one key that the destination may have.
+pub enum Stored<'a> {
+    /// The document as JSON text, or `null` for a value that has ended.
+    Document(&'a [u8]),
+    /// No reduction needs it, so the sink did not look.
+    Unread,
+}
+
+pub type Found<'a> = &'a mut dyn FnMut(usize, Stored<'_>);
+
+/// ```text
+/// transaction:  load and admit, any number of times -> write, once -> (the runtime commits)
+/// ```
+pub trait Sink {
+    /// A sink has either a store, which the log commits, or a destination, which commits for itself.
+    fn store(&mut self) -> Option<&mut dyn Store> {
+        None
+    }
+
+    fn destination(&mut self) -> Option<&mut dyn Destination> {
+        None
+    }
+
+    fn start(&mut self) -> Result<(), Fault>;
+
+    /// Calls `found` with the position of each key that may have a committed value. Each key comes with a document
+    /// that has it.
+    fn load(&mut self, _binding: usize, _keys: &[(&[u8], Value<'_>)], _found: Found<'_>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Whether the documents that `load` gives may lack excluded fields.
+    fn prunes(&self, _binding: usize) -> bool {
+        false
+    }
+
+    /// Refuses, with the cause, a row that `write` could not take. It has no effect.
+    fn admit(&mut self, _binding: usize, _row: &Row<'_>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The most that combining may let a document grow to, in bytes.
+    fn max_bytes(&self, _binding: usize) -> Option<usize> {
+        None
+    }
+
+    /// Takes the transaction's rows, by binding. Under standard updates each key comes once.
+    fn write(&mut self, rows: &[Vec<Row<'_>>], outbox: &mut Outbox) -> Result<(), Fault>;
+}

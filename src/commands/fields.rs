@@ -1,0 +1,35 @@
+//! `derivant fields`
+
+use crate::session::{Session, named};
+use derivant_materialize::{Known, Selection, Verdict, binding_name};
+use derivant_runtime::inferred_schemas;
+use derivant_schema::Inference;
+
+#[derive(clap::Args)]
+pub struct Args {
+    materialization: String,
+}
+
+#[derive(serde::Serialize)]
+struct Row {
+    binding: String,
+    #[serde(flatten)]
+    verdict: Verdict,
+}
+
+/// A conflict is one of the outcomes here, not a failure: `check` is what refuses it.
+pub fn run(session: &Session, args: &Args) -> anyhow::Result<()> {
+    let plan = session.plan()?;
+    let spec = named(&plan.materializations, &args.materialization, "materialization")?;
+    let sources = spec.bindings.iter().map(|binding| &*binding.source.collection);
+    let inferred = match sources.clone().any(|collection| collection.infers) {
+        true => inferred_schemas(&session.site_to_read()?, sources)?,
+        false => Default::default(),
+    };
+    let rows = spec.bindings.iter().flat_map(|binding| {
+        let shape = inferred.get(&binding.source.collection.name).map(Inference::shape);
+        let selection = Selection::new(&spec.endpoint, binding, Known { inferred: shape.as_ref(), ..Known::default() });
+        selection.verdicts.into_iter().map(|verdict| Row { binding: binding_name(binding), verdict })
+    });
+    crate::terminal::print_rows(&rows.collect::<Vec<_>>())
+}
