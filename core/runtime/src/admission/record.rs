@@ -1,6 +1,6 @@
 //! How a task was set up when it last started, and which changes to that are safe.
 
-use crate::{DEFAULT_SHARDS, Feed, Resets, Task};
+use crate::{DEFAULT_SHARDS, Feed, Resets, Task, TaskKind};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -135,11 +135,12 @@ impl TaskRecord {
             return Ok(false);
         };
         let was_reset = raise(&mut old.resets, &feed.resets) || task_reset;
-        let hint = format!(
-            "hint: change it back, or {reset_hint}, or give it `backfill: {}` to read the source again \
-                            on top of what is there",
-            old.backfill + 1
-        );
+        let effect = match task.kind {
+            TaskKind::Materialization => "to rebuild it",
+            _ => "to read the source again on top of what is there",
+        };
+        let hint =
+            format!("hint: change it back, or {reset_hint}, or give it `backfill: {}` {effect}", old.backfill + 1);
         if was_reset {
             // The epoch must rise even if `backfill` falls.
             old.rebuilds += 1 + old.backfill.saturating_sub(backfill);

@@ -4,7 +4,7 @@ use super::Shard;
 use super::ledger::{self, Ledger};
 use super::transaction::Transaction;
 use crate::inferred::{Learned, Schemas};
-use crate::reader::{Delivery, Intake, Subscriber};
+use crate::reader::{Delivery, FeedPlan, Intake, Subscriber};
 use crate::retry::Trouble;
 use crate::{Checkpoint, Outbox, Phase, Processor, Progress, ShardContext};
 use anyhow::{Context, anyhow};
@@ -68,6 +68,11 @@ impl<'a> Session<'a> {
 
     fn resume_feeds(&mut self) -> anyhow::Result<()> {
         let reading = &self.shard.admitted.reading;
+        // A destination keeps its checkpoints through a reset, which may change the count.
+        let known = |plan: &FeedPlan| self.checkpoint.feeds.get(&plan.feed.name).map(|progress| progress.epoch);
+        if reading.feeds.iter().all(|plan| known(plan) < Some(plan.epoch)) {
+            self.checkpoint.shards = reading.shards;
+        }
         anyhow::ensure!(
             self.checkpoint.shards == reading.shards,
             "it was last run with {} shards and now has {}\n  hint: set `shards: {{count: {0}}}`",

@@ -1,0 +1,103 @@
+//! Editing the catalog of a derivation that has run.
+
+use crate::catalogs::*;
+use crate::harness::Project;
+use crate::harness::kafka;
+use serde_json::json;
+
+const ADD: &str = "name: add, source: ACME/in, shuffle: {key: [/k]}, lambda: 'SELECT $k, $n;'";
+
+fn summed(project: Project) -> Project {
+    project.write("flow.yaml", &sql(SUMS, "", &[ADD]));
+    project.ingest("ACME/in", &[json!({"k": "a", "n": 1}), json!({"k": "a", "n": 2})]);
+    project.catch_up();
+    project
+}
+
+fn total_after(project: &Project, catalog: &str, collection: &str) -> Vec<i64> {
+    project.write("flow.yaml", catalog);
+    project.catch_up();
+    column(&project.read_reduced(collection), "n")
+}
+
+#[test]
+fn transforms_are_added_edited_disabled_and_backfilled() {
+    for project in both_logs().map(summed) {
+        let total = |transforms: &[&str]| total_after(&project, &sql(SUMS, "", transforms), "ACME/out");
+        let (edited, added) =
+            (ADD.replace("$n;", "$n * 10 AS n;"), "name: more, source: ACME/in, lambda: 'SELECT $k, 1000 AS n;'");
+        assert_eq!(total(&[&edited, added]), [2003]);
+        project.ingest("ACME/in", &[json!({"k": "a", "n": 4})]);
+        assert_eq!(total(&[&edited, &format!("{added}, disable: true")]), [2043]);
+        assert_eq!(total(&[&edited, added]), [3043]);
+        for _ in 0..2 {
+            assert_eq!(total(&[&format!("{edited}, backfill: 1"), added]), [3113]);
+        }
+    }
+}
+
+#[test]
+fn changes_that_would_corrupt_it_are_refused_with_the_way_forward() {
+    let project = summed(Project::embedded());
+    let changes = [
+        (sql(SUMS, "", &[&ADD.replace("[/k]", "[/n]")]), "was key [/k] and is now key [/n]"),
+        (sql(SUMS, "", &[&ADD.replace("[/k]", "[/k], repartition: true")]), "with `repartition`"),
+        (sql(SUMS, "", &[&ADD.replace("name: add", "name: plus")]), "looks like `add` renamed"),
+        (sql(SUMS, "shards: {count: 2}", &[ADD]), "shard count was 4 and is now 2"),
+        (sql("key: [/n]", "", &[ADD]), "key was [/k] and is now [/n]"),
+    ];
+    for (catalog, cause) in changes {
+        project.write("flow.yaml", &catalog);
+        project.run(&["run", "--until-caught-up"]).exits(1).says(cause).says("`reset: 1`").says("flow.yaml:3");
+    }
+    assert_eq!(total_after(&project, &sql(SUMS, "", &[ADD]), "ACME/out"), [3]);
+}
+
+#[test]
+fn a_reset_rebuilds_it_and_what_depends_on_it_once() {
+    let downstream = format!(
+        "  ACME/next: {{{SUMS}, derive: {{using: {{sqlite: {{}}}}, transforms: [{}]}}}}\n  ACME/totals: {{key: [/k]}}\n\
+         materializations:\n  ACME/running: {{endpoint: {{kafka: {{}}}}, bindings: [{{source: ACME/next, resource: {{topic: ACME.totals}}}}]}}\n",
+        format_args!("{{{}}}", ADD.replace("ACME/in", "ACME/out"))
+    );
+    for project in both_logs().map(summed) {
+        assert_eq!(total_after(&project, &(sql(SUMS, "", &[ADD]) + &downstream), "ACME/totals"), [3]);
+        let changed =
+            |factor: i64| format!("name: other, source: ACME/in, lambda: 'SELECT ''b'' AS k, $n * {factor} AS n;'");
+        let reset = |reset, factor| {
+            sql(&format!("{SUMS}, reset: {reset}"), "shards: {count: 2}", &[&changed(factor)]) + &downstream
+        };
+        assert_eq!(total_after(&project, &reset("true", 10), "ACME/totals"), [30]);
+        assert_eq!(total_after(&project, &reset("1", 100), "ACME/totals"), [30]);
+        assert_eq!(total_after(&project, &reset("2", 100), "ACME/totals"), [300]);
+        assert_eq!(project.read("ACME/in").len(), 2);
+    }
+}
+
+#[test]
+fn a_reset_touches_no_topic_that_someone_else_created() {
+    let project = Project::kafka();
+    kafka::create_topic(&project.name("ACME.out"), 3, &[]);
+    let project = summed(project);
+    project.write("flow.yaml", &sql(&format!("{SUMS}, reset: 1"), "", &[ADD]));
+    project.run(&["run", "--until-caught-up"]).exits(1).says("deletes only topics that it created");
+    assert_eq!(column(&project.read_reduced("ACME/out"), "n"), [3]);
+    kafka::delete_topic(&project.name("ACME.out"));
+    project.catch_up();
+    assert_eq!(column(&project.read_reduced("ACME/out"), "n"), [3]);
+}
+
+#[test]
+fn a_deleted_changelog_is_not_taken_for_a_first_start() {
+    let project = summed(Project::kafka());
+    kafka::delete_topic(&project.name("ACME.ACME.out.changelog"));
+    project.run(&["run", "--until-caught-up"]).exits(1).says("has been deleted").says("`reset: 1`");
+}
+
+#[test]
+fn partial_results_are_refused_a_compacted_topic() {
+    let project = Project::kafka().with("flow.yaml", &sql(SUMS, "", &[ADD]));
+    kafka::create_topic(&project.name("ACME.in"), 1, &[]);
+    kafka::create_topic(&project.name("ACME.out"), 1, &[("cleanup.policy", "compact")]);
+    project.run(&["run", "--until-caught-up"]).exits(1).says("topic `ACME.out` is compacted");
+}
