@@ -111,7 +111,7 @@ impl Reducer<'_> {
         Ok(!strategy.deletes())
     }
 
-    /// Most of what reductions copy is one integer or one string, which need no loop.
+    /// Most of what reductions copy is one integer, which needs no loop.
     #[inline(always)]
     fn copy(&mut self, value: Value<'_>) {
         match value.as_i64() {

@@ -18,7 +18,9 @@ impl Outcomes {
         self.0.clear();
         for doc in docs {
             let applied = rules.root(doc, &mut self.recorder(rules, 0));
-            self.walk(rules, &applied, doc, 0);
+            if rules.has_nested_conditions {
+                self.walk(rules, &applied, doc, 0);
+            }
         }
         self.0.sort_unstable();
         self.0.is_sorted_by(|left, right| left.0 != right.0 || left.1 == right.1)

@@ -9,9 +9,10 @@ use derivant_doc::{Json, Kind, Tape, Value};
 #[inline(always)]
 pub(super) fn sum(left: Option<Value<'_>>, right: Value<'_>, out: &mut Tape) -> Step {
     match left.map_or(Some(0), Value::as_i64).zip(right.as_i64()).and_then(|(left, right)| left.checked_add(right)) {
-        Some(total) => Ok(out.int(total)),
-        None => sum_any(left, right, out),
+        Some(total) => out.int(total),
+        None => sum_any(left, right, out)?,
     }
+    Ok(())
 }
 
 fn sum_any(left: Option<Value<'_>>, right: Value<'_>, out: &mut Tape) -> Step {

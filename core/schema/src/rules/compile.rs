@@ -12,9 +12,14 @@ impl<A> Rules<A> {
         let kept: Vec<NodeId> = graph.reach([ROOT], annotates).into_iter().filter(|id| wanted[*id]).collect();
         let ids = kept.iter().copied().zip(0..).collect();
         let mut compiler = Compiler { graph, ids, conditions: Vec::new(), numbers: Default::default() };
-        let rules =
+        let rules: Vec<Rule<A>> =
             kept.iter().map(|id| compiler.rule(*id, annotation(&graph.nodes[*id]))).collect::<Result<_, _>>()?;
-        Ok(Self { rules, conditions: compiler.conditions })
+        let children = kept.iter().flat_map(|id| &graph.nodes[*id].edges).filter(|edge| !edge.via.in_place());
+        let nested = graph.reach(children.map(|edge| edge.to), annotates);
+        let mut nested = nested.iter().filter_map(|id| compiler.ids.get(id)).map(|id| &rules[*id as usize]);
+        let has_nested_conditions = nested.any(|rule| rule.alongside.iter().any(|(guard, _)| guard.is_some()))
+            || rules.iter().any(|rule| rule.contains.is_some());
+        Ok(Self { rules, conditions: compiler.conditions, has_nested_conditions })
     }
 }
 
@@ -109,7 +114,8 @@ impl Compiler<'_> {
     fn matches(&mut self, id: NodeId) -> Result<usize, SchemaError> {
         if !self.numbers.contains_key(&id) {
             self.numbers.insert(id, self.conditions.len());
-            self.conditions.push(Condition::Matches(Validator::new(self.graph, id, Presence::AsWritten)?));
+            let required = self.graph.nodes[id].names("required").map(String::from).collect();
+            self.conditions.push(Condition::Matches(required, Validator::new(self.graph, id, Presence::AsWritten)?));
         }
         Ok(self.numbers[&id])
     }

@@ -17,6 +17,8 @@ pub(crate) struct Rules<A> {
     /// Empty if nothing is annotated; otherwise the root's comes first.
     rules: Vec<Rule<A>>,
     conditions: Vec<Condition>,
+    /// Some condition is about a value below the root.
+    pub has_nested_conditions: bool,
 }
 
 struct Rule<A> {
@@ -35,7 +37,8 @@ struct Rule<A> {
 }
 
 enum Condition {
-    Matches(Validator),
+    /// With the properties that the schema requires: most documents fail a condition by lacking one.
+    Matches(Vec<String>, Validator),
     Has(String),
 }
 
@@ -55,7 +58,7 @@ impl Applied {
 }
 
 impl<A> Rules<A> {
-    pub const NONE: Self = Self { rules: Vec::new(), conditions: Vec::new() };
+    pub const NONE: Self = Self { rules: Vec::new(), conditions: Vec::new(), has_nested_conditions: false };
 
     pub fn all(&self) -> impl Iterator<Item = &A> {
         self.rules.iter().filter_map(|rule| rule.annotation.as_ref())
@@ -73,7 +76,10 @@ impl<A> Rules<A> {
 
     pub fn outcome(&self, condition: usize, value: Value<'_>) -> bool {
         match &self.conditions[condition] {
-            Condition::Matches(validator) => validator.accepts(value),
+            Condition::Matches(required, validator) => {
+                let lacks = value.kind() == Kind::Object && required.iter().any(|name| value.get(name).is_none());
+                !lacks && validator.accepts(value)
+            }
             Condition::Has(name) => value.get(name).is_some(),
         }
     }

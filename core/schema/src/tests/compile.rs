@@ -145,6 +145,16 @@ fn a_recursive_diamond_takes_a_deep_document() {
 }
 
 #[test]
+fn recursive_branches_refuse_a_deep_document() {
+    let branch = |least: u32| json!({"type": "object", "minProperties": least, "properties": {"a": {"$ref": "#"}}});
+    for keyword in ["anyOf", "oneOf"] {
+        let doc = (0..100).fold(json!(1), |inner, _| json!({"a": inner}));
+        let message = verdict(&schema(json!({keyword: [branch(0), branch(1)]})), &doc);
+        assert!(message.ends_with(&format!("wants a match for one of its `{keyword}` branches")), "{message}");
+    }
+}
+
+#[test]
 fn a_relaxed_schema_keeps_its_reductions_and_its_own_files() {
     let write = json!({
         "type": "object", "required": ["a"], "reduce": {"strategy": "merge"},

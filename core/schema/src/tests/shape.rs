@@ -37,7 +37,10 @@ fn locations_know_whether_they_must_exist() {
         "type": "object",
         "required": ["a", "maybe", "pair"],
         "properties": {
-            "a": {"type": "object", "required": ["b"], "properties": {"b": {"type": "string"}}, "additionalProperties": false},
+            "a": {
+                "type": "object", "required": ["b"], "additionalProperties": false,
+                "properties": {"b": {"type": "string"}},
+            },
             "maybe": {"type": ["object", "null"], "required": ["b"], "patternProperties": {"^n": {"type": "number"}}},
             "pair": {"type": "array", "minItems": 1, "maxItems": 3, "prefixItems": [{"type": "boolean"}, true]},
         },

@@ -146,15 +146,24 @@ fn set() {
 
 #[test]
 fn json_schema_merge() {
-    let closed = |name: &str| json!({"type": "object", "required": [name], "properties": {name: {"type": "string"}}, "additionalProperties": false});
+    let closed = |name: &str| {
+        let properties = json!({name: {"type": "string"}});
+        json!({"type": "object", "required": [name], "properties": properties, "additionalProperties": false})
+    };
     let generation = |id: &str, name: &str| json!({"type": name, "x-collection-generation-id": id});
     let mut limited = closed("b");
     limited["x-complexity-limit"] = 1.into();
     let text = json!({"type": "string"});
     let rows = json!([
         [[{"type": "integer", "minimum": 1}, {"type": "number", "minimum": 3}], {"type": "number", "minimum": 1}],
-        [[closed("a"), closed("b")], {"type": "object", "properties": {"a": text, "b": text}, "additionalProperties": false}],
-        [[closed("a"), limited], {"type": "object", "properties": {"a": text}, "additionalProperties": text, "x-complexity-limit": 1}],
+        [
+            [closed("a"), closed("b")],
+            {"type": "object", "properties": {"a": text, "b": text}, "additionalProperties": false},
+        ],
+        [
+            [closed("a"), limited],
+            {"type": "object", "properties": {"a": text}, "additionalProperties": text, "x-complexity-limit": 1},
+        ],
         [[generation("02", "string"), generation("01", "null")], generation("02", "string")],
         [[generation("02", "string"), generation("03", "null")], generation("03", "null")],
         [[{}, {"x-complexity-limit": 0}], {"error": "between 1 and 100000"}],

@@ -118,6 +118,9 @@ impl Writer<'_> {
                 (Holds::List, slot) => *slot = vec![child].into(),
             }
         }
+        if self.graph.recursive {
+            quieten_branches(&mut schema);
+        }
         // Readers validate what writers have hashed. `excused` would see to that too, but slowly.
         match node.redact {
             Some(Redact::Sha256) => json!({"if": {"type": "string", "format": "sha256"}, "else": schema}),
@@ -131,6 +134,17 @@ impl Writer<'_> {
             self.referenced.len() - 1
         });
         json!({"$ref": format!("#/$defs/{number}")})
+    }
+}
+
+/// An `anyOf` or `oneOf` that fails reports every error of every branch, and under recursion those double with each
+/// level of the document. As a condition it is only tested, and one with no valid branch reports in its place.
+fn quieten_branches(schema: &mut Map<String, Tree>) {
+    for keyword in ["anyOf", "oneOf"] {
+        let Some(branches) = schema.remove(keyword) else { continue };
+        if let Tree::Array(all) = schema.entry("allOf").or_insert(json!([])) {
+            all.push(json!({"if": {keyword: branches}, "else": {keyword: [false, false]}}));
+        }
     }
 }
 
