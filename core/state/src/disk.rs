@@ -4,8 +4,8 @@ use crate::Change;
 use crate::budget::{BLOCK_CACHE, WRITE_BUFFER_MANAGER};
 use anyhow::{Context, Result, bail};
 use rocksdb::{
-    BlockBasedOptions, DB, DBCompactionStyle, DBCompressionType, DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME, ErrorKind,
-    LogLevel, Options, ReadOptions, WriteBatch,
+    BlockBasedIndexType, BlockBasedOptions, DB, DBCompactionStyle, DBCompressionType, DBRecoveryMode,
+    DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, LogLevel, Options, ReadOptions, WriteBatch,
 };
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -27,6 +27,9 @@ fn connect(path: &Path) -> Result<DB, rocksdb::Error> {
     let mut blocks = BlockBasedOptions::default();
     blocks.set_block_cache(&BLOCK_CACHE);
     blocks.set_bloom_filter(10.0, false);
+    // A large file's whole filter would not fit in its part of the cache, and would be read again for each key.
+    blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    blocks.set_partition_filters(true);
     blocks.set_cache_index_and_filter_blocks(true);
     blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
