@@ -63,6 +63,10 @@ impl Guard {
         match context.action {
             Select | Recursive | Savepoint { .. } => Ok(()),
             Read { table_name, .. } => reachable(table_name).map(|name| _ = self.access.reads.insert(name)),
+            // However a temporary object is made, it is entered in the temporary schema.
+            Insert { .. } if context.database_name == Some("temp") && self.role == Role::Migration => {
+                refuse("temporary tables, views and triggers would be lost at a restart", "make it permanent")
+            }
             Insert { table_name } | Update { table_name, .. } | Delete { table_name } => self.write(table_name),
             Function { function_name } => self.call(&function_name.to_ascii_lowercase()),
             Pragma { pragma_name, pragma_value } => pragma(pragma_name, pragma_value),
@@ -75,12 +79,6 @@ impl Guard {
             }
             _ if self.role != Role::Migration => {
                 refuse("a lambda cannot change the schema", "move this to `migrations`")
-            }
-            CreateTempTable { .. } | CreateTempIndex { .. } | CreateTempTrigger { .. } | CreateTempView { .. } => {
-                temporary()
-            }
-            CreateTable { .. } | CreateView { .. } | CreateTrigger { .. } if context.database_name == Some("temp") => {
-                temporary()
             }
             AlterTable { table_name, .. } | DropTable { table_name } => self.write(table_name),
             CreateTable { table_name }
@@ -118,10 +116,6 @@ pub const SAME_KEY: &str = "every reader must find the same key, so compute it f
 
 fn refuse<T>(message: impl Into<String>, hint: &'static str) -> Result<T, Refusal> {
     Err(Refusal { message: message.into(), hint })
-}
-
-fn temporary() -> Result<(), Refusal> {
-    refuse("temporary tables, views and triggers would be lost at a restart", "make it permanent")
 }
 
 fn reachable(table: &str) -> Result<String, Refusal> {

@@ -55,3 +55,6 @@ impl Backend for Sqlite {
         derivations.iter().flat_map(|derivation| stubs::stubs(derivation)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -81,8 +81,31 @@ pub struct Table {
     width: usize,
     scan: Statement,
     select: Statement,
-    replace: Statement,
-    delete: Statement,
+    replace: Deferred,
+    delete: Deferred,
+}
+
+/// A write, which is compiled only during a restore. At other times it would take in triggers and foreign keys, and
+/// might not compile at all.
+struct Deferred {
+    database: Rc<Database>,
+    sql: String,
+    statement: Option<Statement>,
+}
+
+impl Deferred {
+    fn new(database: &Rc<Database>, sql: String) -> Self {
+        Self { database: database.clone(), sql, statement: None }
+    }
+
+    #[inline]
+    fn execute(&mut self, values: &[ValueRef<'_>]) -> Result<()> {
+        let statement = match &mut self.statement {
+            Some(statement) => statement,
+            none => none.insert(Statement::prepare(&self.database, &self.sql)?),
+        };
+        Ok(statement.execute(values.iter().copied())?)
+    }
 }
 
 impl Table {
@@ -108,8 +131,8 @@ impl Table {
             width: columns.len(),
             scan: Statement::prepare(database, &format!("SELECT {list} FROM {table}"))?,
             select: Statement::prepare(database, &format!("SELECT {list} FROM {table} WHERE {matches}"))?,
-            replace: Statement::prepare(database, &format!("REPLACE INTO {table} ({list}) VALUES ({places})"))?,
-            delete: Statement::prepare(database, &format!("DELETE FROM {table} WHERE {matches}"))?,
+            replace: Deferred::new(database, format!("REPLACE INTO {table} ({list}) VALUES ({places})")),
+            delete: Deferred::new(database, format!("DELETE FROM {table} WHERE {matches}")),
         })
     }
 
@@ -161,10 +184,10 @@ impl Table {
         if !matches!(value, Some((WITH_KEY, _))) {
             codec::read_all(&change.key[self.key.prefix.len()..], values)?;
         }
-        let Some((_, columns)) = value else { return Ok(self.delete.execute(values.iter().copied())?) };
+        let Some((_, columns)) = value else { return self.delete.execute(values) };
         codec::read_all(columns, values)?;
         ensure!(values.len() == self.width, "a changelog entry does not fit table `{}`", self.name);
-        Ok(self.replace.execute(values.iter().copied())?)
+        self.replace.execute(values)
     }
 }
 
