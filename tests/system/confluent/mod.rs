@@ -1,0 +1,85 @@
+//! A small schema registry, and Confluent's Python serializers to use it.
+
+use crate::harness::kafka::Record;
+use crate::harness::{Server, Signal, free_ports, repository};
+use serde_json::Value;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+use tempfile::TempDir;
+
+pub struct Registry {
+    _server: Server,
+    dir: TempDir,
+    address: String,
+    scheme: &'static str,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        Self::serve(tempfile::tempdir().unwrap(), "http", &[])
+    }
+
+    pub fn start_with_tls() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem -subj /CN=registry \
+            -addext subjectAltName=IP:127.0.0.1";
+        output(Command::new("openssl").args(request.split(' ')).current_dir(&dir));
+        Self::serve(dir, "https", &["certificate.pem", "key.pem"])
+    }
+
+    fn serve(dir: TempDir, scheme: &'static str, args: &[&str]) -> Self {
+        let port = free_ports(1);
+        let (address, mut command) = (format!("127.0.0.1:{port}"), Command::new("python3"));
+        command.arg(file("registry.py")).arg(port.to_string()).args(args).current_dir(&dir);
+        let server = Server::start(&mut command, dir.path(), Signal::KILL, || TcpStream::connect(&address).is_ok());
+        Self { _server: server, dir, address, scheme }
+    }
+
+    /// With the login.
+    pub fn url(&self) -> String {
+        format!("{}://user:p%40ss@{}", self.scheme, self.address)
+    }
+
+    pub fn certificate(&self) -> String {
+        self.dir.path().join("certificate.pem").display().to_string()
+    }
+
+    pub fn set_down(&self, down: bool) {
+        let flag = self.dir.path().join("down");
+        if down { std::fs::write(flag, "") } else { std::fs::remove_file(flag) }.unwrap();
+    }
+
+    /// The records that serde.py writes in this format.
+    pub fn serialize(&self, format: &str) -> Vec<Record> {
+        let record = |line: &str| {
+            let (key, value) = line.split_once(' ').unwrap();
+            Record { key: hex::decode(key).ok(), value: hex::decode(value).ok(), ..Record::default() }
+        };
+        self.serde([format.into()]).lines().map(record).collect()
+    }
+
+    pub fn deserialize_avro(&self, records: &[Record]) -> Vec<Value> {
+        let values = records.iter().map(|record| hex::encode(record.value.as_ref().unwrap()));
+        let lines = self.serde(["read".into()].into_iter().chain(values));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// uv installs the packages into an environment that it caches.
+    fn serde(&self, args: impl IntoIterator<Item = String>) -> String {
+        let mut command = Command::new("uv");
+        command.args(["run", "--quiet", "--no-project", "--with-requirements"]).arg(file("requirements.txt"));
+        command.arg(file("serde.py")).arg(format!("http://{}", self.address)).args(args);
+        output(command.current_dir(&self.dir))
+    }
+}
+
+fn file(name: &str) -> PathBuf {
+    repository("tests/system/confluent").join(name)
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; run scripts/setup.sh test"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}

@@ -1,0 +1,66 @@
+"""The part of a schema registry's API that serializers use, on loopback.
+
+Usage: registry.py PORT [CERTIFICATE KEY]. It wants the login below, and answers 503 while a file `down` exists.
+"""
+
+import base64
+import json
+import ssl
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+LOGIN = "Basic " + base64.b64encode(b"user:p@ss").decode()
+Schema = dict[str, Any]
+
+schemas: list[Schema] = []
+subjects: dict[str, list[Schema]] = {}
+
+
+def version(subject: str, schema: Schema) -> Schema:
+    return {**schema, "subject": subject, "id": schemas.index(schema) + 1, "version": subjects[subject].index(schema) + 1}
+
+
+def answer(path: list[str], posted: Schema | None) -> tuple[int, Any]:
+    match path, posted:
+        case ["schemas", "ids", number], None if 0 < int(number) <= len(schemas):
+            return 200, schemas[int(number) - 1]
+        case ["schemas", "ids", _], None:
+            return 404, {"error_code": 40403, "message": "Schema not found"}
+        case ["subjects", subject, "versions", number], None:
+            return 200, version(subject, subjects[subject][int(number) - 1])
+        case ["subjects", subject, *_], dict():
+            for known in (schemas, subjects.setdefault(subject, [])):
+                if posted not in known:
+                    known.append(posted)
+            return 200, version(subject, posted)
+    return 404, {"error_code": 404, "message": "Not found"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = [unquote(part) for part in urlsplit(self.path).path.split("/")[1:]]
+        if Path("down").exists():
+            status, reply = 503, {}
+        elif self.headers.get("Authorization") != LOGIN:
+            status, reply = 401, {"error_code": 401, "message": "Unauthorized"}
+        else:
+            status, reply = answer(path, json.loads(body) if self.command == "POST" else None)
+        text = json.dumps(reply).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_POST = do_GET
+
+
+server = HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+if sys.argv[2:]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(sys.argv[2], sys.argv[3])
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
