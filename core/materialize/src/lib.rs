@@ -25,3 +25,6 @@ pub use sink::{Found, Row, Sink, Stored};
 pub use task::{binding_name, task};
 pub use topic::{Encoder, Encoders, topic_task};
 pub use totals::Totals;
+
+#[cfg(test)]
+mod tests;

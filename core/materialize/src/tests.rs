@@ -1,0 +1,165 @@
+use crate::{Known, RecordForm, Row, Selection, Totals, check};
+use derivant_catalog::{Diagnostics, LoadOptions, Materialization};
+use derivant_doc::Doc;
+use serde_json::{Value as Tree, json};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const SQLITE: &str = "{sqlite: {path: out.db}}";
+const KAFKA: &str = "{kafka: {}}";
+const PEOPLE: &str = "
+    key: [/id]
+    projections: {town: /address/city}
+    schema:
+      type: object
+      reduce: {strategy: merge}
+      required: [id]
+      properties:
+        id: {type: integer}
+        email: {type: string}
+        total: {type: integer, reduce: {strategy: sum}}
+        best: {type: object, reduce: {strategy: maximize, key: [/score]}, properties: {score: {type: integer}}}
+        address: {type: object, properties: {city: {type: string}, geo: {type: object, properties: {lat: {}}}}}
+        labels: {type: object}
+        nothing: {type: 'null'}
+        _meta: {type: object, properties: {op: {type: string}, source: {type: string}}}";
+
+fn materialization(collection: &str, endpoint: &str, fields: &str) -> Arc<Materialization> {
+    let resource = if endpoint == KAFKA { "topic" } else { "table" };
+    let fields = if fields.is_empty() { String::new() } else { format!(", fields: {{{fields}}}") };
+    let binding = format!("{{source: a/people, resource: {{{resource}: out}}{fields}}}");
+    let text = format!(
+        "collections:\n  a/people: {collection}\nmaterializations:\n  a/out: {{endpoint: {endpoint}, bindings: [{binding}]}}"
+    );
+    let options = LoadOptions { files: Some([("/p/flow.yaml".into(), text)].into()), ..LoadOptions::default() };
+    let loaded = derivant_catalog::load("/p/flow.yaml".as_ref(), &options).unwrap();
+    assert_eq!(loaded.diagnostics.errors(), 0, "{}", loaded.diagnostics.render(false));
+    loaded.plan.materializations["a/out"].clone()
+}
+
+fn selection(fields: &str, materialized: &[&str]) -> Selection {
+    let spec = materialization(PEOPLE, SQLITE, fields);
+    Selection::new(&spec.endpoint, &spec.bindings[0], Known { materialized, ..Known::default() })
+}
+
+fn columns(fields: &str, materialized: &[&str]) -> String {
+    selection(fields, materialized).fields().map(|field| field.name()).collect::<Vec<_>>().join(" ")
+}
+
+fn errors(fields: &str) -> Vec<String> {
+    let mut diagnostics = Diagnostics::default();
+    check(&materialization(PEOPLE, SQLITE, fields), &mut diagnostics);
+    diagnostics.0.iter().map(|diagnostic| format!("{}; {}", diagnostic.message, diagnostic.hint)).collect()
+}
+
+fn record(collection: &str, fields: &str, doc: &Tree) -> Tree {
+    let (spec, doc) = (materialization(collection, KAFKA, fields), Doc::from(doc));
+    let row = Row { key: None, doc: doc.root(), deleted: false, replaces: false, published_at: 0, partition: 0 };
+    RecordForm::new(&spec.endpoint, &spec.bindings[0]).apply(&row).to_tree()
+}
+
+#[test]
+fn depth_modes() {
+    let cases = [
+        ("", "id _meta/op address/geo/lat best/score email flow_published_at total town flow_document"),
+        ("recommended: false", "id flow_document"),
+        ("recommended: 1", "id _meta/op address best email flow_published_at labels total town flow_document"),
+        (
+            "recommended: 2",
+            "id _meta/op address/geo best/score email flow_published_at labels total town flow_document",
+        ),
+        ("recommended: 0, require: {address/city: {}}, groupBy: [email]", "email address/city flow_document"),
+    ];
+    for (fields, expected) in cases {
+        assert_eq!(columns(fields, &[]), expected, "{fields}");
+    }
+}
+
+#[test]
+fn each_outcome_has_its_strongest_reason() {
+    let verdicts = selection("recommended: true, require: {best: {}}, exclude: [address, email]", &[]).verdicts;
+    let lines = verdicts.iter().map(|verdict| format!("{} {:?}: {}", verdict.field, verdict.outcome, verdict.reason));
+    insta::assert_snapshot!(lines.collect::<Vec<_>>().join("\n"));
+}
+
+#[test]
+fn a_column_stays_until_its_location_is_excluded() {
+    let existing = ["email", "address/geo/lat", "town"];
+    assert_eq!(columns("recommended: 0", &existing), "id address/geo/lat email town flow_document");
+    assert_eq!(columns("recommended: 0, exclude: [address]", &existing), "id email flow_document");
+    assert!(!columns("recommended: true, exclude: [address/city]", &[]).contains("town"));
+    assert!(!columns("recommended: true, exclude: [town]", &[]).contains("city"));
+}
+
+#[test]
+fn conflicts_and_misspelt_exclusions_are_errors() {
+    let cases = [
+        ("exclude: [id]", "group-by key, but it is excluded"),
+        ("exclude: [flow_document]", "need the stored document"),
+        ("exclude: [total]", "reduction (`sum`) needs it"),
+        ("exclude: [best/score]", "reduction (`maximize`) needs it"),
+        ("exclude: [emial]", "did you mean `email`?"),
+        ("require: {emial: {}}", "not in the collection; did you mean `email`?"),
+        ("require: {nothing: {}}", "nothing but null"),
+        ("groupBy: [labels]", "can be a key"),
+    ];
+    for (fields, expected) in cases {
+        let found = errors(&format!("recommended: true, {fields}"));
+        assert!(matches!(&found[..], [error] if error.contains(expected)), "{fields}: {found:?}");
+    }
+    assert_eq!(errors("recommended: true, exclude: [email, undeclared]"), [""; 0]);
+}
+
+#[test]
+fn the_stored_document_keeps_a_selected_child_of_an_excluded_parent() {
+    let doc = Doc::from(&json!({"id": 1, "address": {"city": "Oslo", "geo": {"lat": 1}, "other": 2}}));
+    let mask = selection("recommended: true, exclude: [address]", &[]).mask;
+    assert_eq!(
+        mask.apply(doc.root(), &mut Default::default()).to_tree(),
+        json!({"id": 1, "address": {"city": "Oslo"}})
+    );
+}
+
+#[test]
+fn records_are_whole_unless_fields_are_written() {
+    let doc =
+        json!({"id": 1, "email": "e", "address": {"city": "Oslo"}, "labels": {"a": 1}, "extra": [{"pin": 1, "n": 2}]});
+    assert_eq!(record(PEOPLE, "", &doc), doc);
+    assert_eq!(record(PEOPLE, "recommended: 0, require: {town: {}}", &doc), json!({"id": 1, "town": "Oslo"}));
+    assert_eq!(
+        record(PEOPLE, "recommended: true, exclude: [email, address/geo]", &doc),
+        json!({"id": 1, "labels": {"a": 1}, "town": "Oslo"})
+    );
+    assert_eq!(
+        record("{key: [/id]}", "recommended: true, exclude: [email, address, extra/pin]", &doc),
+        json!({"id": 1, "labels": {"a": 1}, "extra": [{"n": 2}]})
+    );
+}
+
+#[test]
+fn totals_equal_a_model_in_key_order_whether_or_not_they_fit_in_memory() {
+    let collection = materialization(PEOPLE, KAFKA, "").bindings[0].source.collection.clone();
+    for budget in [2000, usize::MAX] {
+        let (mut totals, mut model) = (Totals::new(collection.clone()), BTreeMap::new());
+        totals.budget = budget;
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let (id, amount) = (random.i64(-100..100), random.i64(0..10));
+            let doc = if amount == 0 {
+                model.remove(&id);
+                json!({"id": id, "_meta": {"op": "d"}})
+            } else {
+                *model.entry(id).or_insert(0) += amount;
+                json!({"id": id, "total": amount})
+            };
+            totals.add(Doc::from(&doc).root()).unwrap();
+        }
+        let mut found = Vec::new();
+        let emit = |doc: derivant_doc::Value<'_>| {
+            found.push(doc.to_tree());
+            Ok(())
+        };
+        totals.finish(emit).unwrap();
+        assert_eq!(found, model.iter().map(|(id, total)| json!({"id": id, "total": total})).collect::<Vec<_>>());
+    }
+}
