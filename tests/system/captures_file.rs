@@ -108,4 +108,9 @@ fn a_rotated_file_keeps_its_place_and_a_replaced_one_is_noticed() {
     std::fs::rename(project.path("inbox/log"), project.path("inbox/new")).unwrap();
     project.catch_up();
     assert_eq!(numbers(&project), [1, 2, 3, 4, 5]);
+
+    std::fs::remove_file(project.path("inbox/new")).unwrap();
+    project.write("inbox/alike", "{\"n\": 4}\n{\"n\": 5}\n");
+    project.catch_up();
+    assert_eq!(numbers(&project), [1, 2, 3, 4, 5, 4, 5]);
 }

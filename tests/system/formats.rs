@@ -172,6 +172,18 @@ fn confluent_reads_our_avro() {
 }
 
 #[test]
+fn avro_output_of_a_collection_with_no_schema_has_the_inferred_fields() {
+    let (registry, rest) = (Registry::start(), &TO_AVRO[TO_AVRO.find("  ACME/back").unwrap()..]);
+    let catalog = format!("collections:\n  ACME/orders: {{key: [/id]}}\n{rest}");
+    let project = Project::embedded().with("flow.yaml", &catalog).env("DERIVANT_SCHEMA_REGISTRY", &registry.url());
+    for doc in [json!({"id": 1, "name": "Ann"}), json!({"id": 2, "name": "Bob", "age": 7})] {
+        project.ingest("ACME/orders", std::slice::from_ref(&doc));
+        project.catch_up();
+        assert!(project.read("ACME/back").contains(&doc), "{:?}", project.read("ACME/back"));
+    }
+}
+
+#[test]
 fn a_registry_over_tls_is_trusted_only_with_its_authority() {
     let registry = Registry::start_with_tls();
     let project = Project::embedded().with("flow.yaml", TO_AVRO).env("DERIVANT_SCHEMA_REGISTRY", &registry.url());

@@ -11,7 +11,7 @@ use derivant_formats::files::{Documents, Fields, Options, Position, ReadError, S
 use derivant_lambda::{Fault, Input};
 use derivant_runtime::{DeadLetter, Outbox, Placement, Processor, Publisher, ShardContext, Work};
 use derivant_state::{KeyedStore, Store};
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -44,6 +44,7 @@ impl Work for FileCapture {
             next_look: Instant::now(),
             waiting: VecDeque::new(),
             reading: None,
+            unfinished: HashSet::new(),
             tape: Tape::default(),
         }))
     }
@@ -71,6 +72,8 @@ struct Follower {
     next_look: Instant,
     waiting: VecDeque<(usize, String)>,
     reading: Option<Reading>,
+    /// The files whose unfinished last line has been reported.
+    unfinished: HashSet<String>,
     tape: Tape,
 }
 
@@ -143,6 +146,10 @@ impl Follower {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
+        // It was rotated just now. The next look will follow the move.
+        if !self.watches[target].saw(name, &file)? {
+            return Ok(None);
+        }
         let position = match self.watches[target].ledger.files.get(name) {
             Some(progress) if progress.fits(&file)? => progress.position.clone(),
             Some(progress) if !progress.removed => {
@@ -175,7 +182,7 @@ impl Follower {
                     }
                 }
                 Ok(None) => {
-                    if reading.documents.is_unfinished() {
+                    if reading.documents.is_unfinished() && self.unfinished.insert(reading.name.clone()) {
                         tracing::info!("{}: the last line waits until it is finished", reading.name);
                     }
                     return self.save(&reading, reading.documents.position());

@@ -1,6 +1,6 @@
 //! Finds which files of a folder have something new.
 
-use crate::capture_progress::Ledger;
+use crate::capture_progress::{Ledger, identity};
 use anyhow::{Context, Result};
 use derivant_state::KeyedStore;
 use glob::{MatchOptions, Pattern};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Stamp {
-    inode: u64,
+    identity: u64,
     length: u64,
     changed: (i64, i64),
 }
@@ -38,6 +38,11 @@ impl Watch {
         Ok(changed)
     }
 
+    /// Whether `file` is the one that had this name at the last look.
+    pub fn saw(&self, name: &str, file: &File) -> std::io::Result<bool> {
+        Ok(self.stamps.get(name).map(|stamp| stamp.identity) == Some(identity(&file.metadata()?)))
+    }
+
     fn list(&self, folder: &Path) -> Result<BTreeMap<String, Stamp>> {
         let (root, mut stamps) = (PathBuf::from(Pattern::escape(&folder.to_string_lossy())), BTreeMap::new());
         for pattern in &self.patterns {
@@ -50,7 +55,7 @@ impl Watch {
                     name.split('/').any(|part| part.starts_with('.') && !pattern.split('/').any(|own| own == part));
                 if let Some(file) = path.metadata().ok().filter(|file| file.is_file() && !hidden) {
                     let changed = (file.ctime(), file.ctime_nsec());
-                    stamps.insert(name.into(), Stamp { inode: file.ino(), length: file.len(), changed });
+                    stamps.insert(name.into(), Stamp { identity: identity(&file), length: file.len(), changed });
                 }
             }
         }
@@ -59,16 +64,19 @@ impl Watch {
 
     /// A renamed file keeps its progress, as when a log is rotated.
     fn follow_moves(&mut self, folder: &Path, stamps: &BTreeMap<String, Stamp>, store: &mut KeyedStore) -> Result<()> {
-        let names: HashMap<u64, &String> = stamps.iter().map(|(name, stamp)| (stamp.inode, name)).collect();
+        let names: HashMap<u64, &String> = stamps.iter().map(|(name, stamp)| (stamp.identity, name)).collect();
         let (mut moved, mut removed) = (Vec::new(), Vec::new());
         for (name, progress) in &self.ledger.files {
-            let inode = stamps.get(name).map(|stamp| stamp.inode);
+            let found = stamps.get(name).map(|stamp| stamp.identity);
             let fits =
                 |to: &&&String| File::open(folder.join(to)).and_then(|file| progress.fits(&file)).unwrap_or(false);
-            match names.get(&progress.inode).filter(|_| inode != Some(progress.inode) && !progress.removed).filter(fits)
+            match names
+                .get(&progress.identity)
+                .filter(|_| found != Some(progress.identity) && !progress.removed)
+                .filter(fits)
             {
                 Some(to) => moved.push((name.clone(), *to, progress.clone())),
-                None if inode.is_none() && !progress.removed => removed.push((name.clone(), progress.clone())),
+                None if found.is_none() && !progress.removed => removed.push((name.clone(), progress.clone())),
                 None => {}
             }
         }

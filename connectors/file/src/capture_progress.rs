@@ -6,7 +6,7 @@ use derivant_state::KeyedStore;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
@@ -17,7 +17,7 @@ const SAMPLE_BYTES: u64 = 4096;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Progress {
     pub position: Position,
-    pub inode: u64,
+    pub identity: u64,
     /// The file has since been seen missing, so other content under its name is a new file.
     pub removed: bool,
     length: u64,
@@ -28,13 +28,25 @@ impl Progress {
     pub fn new(file: &File, position: Position) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let length = position.offset().min(metadata.len());
-        Ok(Self { position, inode: metadata.ino(), removed: false, length, fingerprint: fingerprint(file, length)? })
+        Ok(Self {
+            position,
+            identity: identity(&metadata),
+            removed: false,
+            length,
+            fingerprint: fingerprint(file, length)?,
+        })
     }
 
     /// Whether `file` starts with what was read.
     pub fn fits(&self, file: &File) -> io::Result<bool> {
         Ok(file.metadata()?.len() >= self.length && fingerprint(file, self.length)? == self.fingerprint)
     }
+}
+
+/// Stays the same when a file is renamed. A deleted file's inode is soon used again, so its birth time counts too.
+pub fn identity(file: &Metadata) -> u64 {
+    let born = file.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    file.ino().rotate_left(32) ^ born.map_or(0, |born| born.as_nanos() as u64)
 }
 
 fn fingerprint(file: &File, length: u64) -> io::Result<String> {

@@ -106,6 +106,18 @@ fn protobuf_fields_may_repeat_and_come_in_any_order() {
 }
 
 #[test]
+fn protobuf_text_may_spell_out_map_entries_as_the_java_serializer_does() {
+    let text = r#"syntax = "proto3"; package shop; import "confluent/meta.proto"; option java_package = "a.b";
+        message M {
+            repeated .shop.M.TagsEntry tags = 1;
+            int32 small = 2 [(confluent.field_meta) = { params: [{ key: "connect.type", value: "int16" }] }];
+            message TagsEntry { option map_entry = true; string key = 1; int32 value = 2; }
+        }"#;
+    let read = spelled(|tape| protobuf_reader(text).unwrap().read(b"\x00\x0a\x05\x0a\x01k\x10\x07", tape));
+    assert_eq!(read.unwrap(), r#"{"tags":{"k":7},"small":0}"#);
+}
+
+#[test]
 fn protobuf_refuses_hostile_lengths_and_nesting() {
     let mut reader = protobuf_reader(PROTO).unwrap();
     assert_eq!(spelled(|tape| reader.read(b"\x00\x22\xff\xff\xff\xff\x0f", tape)), Err(Malformed::Truncated));

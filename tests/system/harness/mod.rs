@@ -19,7 +19,7 @@ mod server;
 pub use {
     project::{Output, Project, Worker},
     rustix::process::Signal,
-    server::free_ports,
+    server::{Server, free_ports},
 };
 
 use std::fmt::Debug;

@@ -71,9 +71,11 @@ impl Csv {
                 let cause = "has no column name above it. Name the column, or quote a value that holds the delimiter";
                 return Err(input.bad_document(format!("cell {} {cause}", index + 1)));
             }
-            if row.width() == 1 && self.root.properties.len() > 1 {
+            // Some programs leave out a row's last empty cells, but not nearly all of them.
+            if row.width() <= header.len() / 64 || row.width() == 1 && self.root.properties.len() > 1 {
+                let (cells, columns) = (row.width(), header.len());
                 let cause =
-                    format!("the row has 1 cell, but the header has {}. If it is a note, remove it", header.len());
+                    format!("the row has only {cells} of the header's {columns} cells. If it is a note, remove it");
                 return Err(input.bad_document(cause));
             }
             let mark = tape.mark();

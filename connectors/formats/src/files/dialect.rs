@@ -12,6 +12,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
 const TOP_ROWS: usize = 30;
 const SAMPLE_ROWS: usize = 2000;
+const MAX_COLUMNS: usize = 16_384;
 const SAMPLE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,7 +83,11 @@ impl Dialect {
                 Err(_) => super::NOT_UTF8,
             }));
         };
-        let (header, data) = (&rows[at].cells, &rows[at + 1..]);
+        let header = &rows[at].cells;
+        let data: Vec<_> = rows[at + 1..].iter().filter(|row| row.cells != *header).collect();
+        if header.len() > MAX_COLUMNS {
+            return Err(input.unreadable(format!("the header has more than {MAX_COLUMNS} columns")));
+        }
         if most_known == 0 && data.is_empty() {
             return Err(input.unreadable("this is neither JSON nor CSV with a header and rows below it"));
         }
@@ -92,8 +97,7 @@ impl Dialect {
         }
 
         let column = |index: usize| {
-            let rows = data.iter().filter(|row| row.cells != *header);
-            rows.filter_map(move |row| row.cells.get(index)).map(String::as_str).filter(|cell| !cell.is_empty())
+            data.iter().filter_map(move |row| row.cells.get(index)).map(String::as_str).filter(|cell| !cell.is_empty())
         };
         let typed = |types: [CellType; 2]| {
             let has_type = move |name: &String| fields.find(name).is_some_and(|field| types.contains(&field.cell_type));
@@ -127,7 +131,8 @@ fn sample(text: &[u8], ends_file: bool, delimiter: u8, count: usize) -> Vec<Samp
         end += length;
         match splitter.row() {
             Some(row) if row.trimmed_cells().all(str::is_empty) => {}
-            Some(row) => rows.push(SampleRow { cells: row.trimmed_cells().map(String::from).collect(), end }),
+            Some(row) => rows
+                .push(SampleRow { cells: row.trimmed_cells().take(MAX_COLUMNS + 1).map(String::from).collect(), end }),
             // It may be the header, so no later row can be taken for that.
             None if rows.is_empty() => break,
             None => rows.push(SampleRow { cells: Vec::new(), end }),

@@ -131,6 +131,8 @@ fn doubtful_csv_is_refused_with_line_value_and_fix() {
     assert_refused("order_id,count\n1,2\n3,4,5\n", orders(), "line 3: cell 3 has no column name");
     assert_refused("order_id,count\n1,2\n\"3,4\n5,6\n", orders(), "line 3: a quote is opened");
     assert_refused("count,Count\n1,2\n", orders(), "line 1: column `Count` is the same field");
+    assert_refused("order_id,count\n1,2\nExported today\n", orders(), "line 3: the row has only 1 of");
+    assert_refused(&format!("count{}\n1,2\n", ",".repeat(20_000)), orders(), "more than 16384 columns");
     assert_refused("1,2\n3,4\n", orders(), "no header row");
     assert!(read(b"a,b\n1,caf\xe9\n", untyped()).unwrap_err().starts_with("line 2: the text is not UTF-8"));
     let options = Options { date_order: Some(DateOrder::DayFirst), ..Options::default() };

@@ -147,8 +147,7 @@ impl<'a> Compiler<'a> {
         });
         let mut fields: Vec<_> = fields.collect();
         fields.sort_by_key(|field| field.number);
-        // Map entries are not in the file's text, so serializers do not count them.
-        let nested = message.child_messages().filter(|child| !child.is_map_entry());
+        let nested = message.child_messages();
         Message { fields, form: form(message, declared), nested: nested.map(|child| self.place(child, None)).collect() }
     }
 
