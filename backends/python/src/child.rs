@@ -4,13 +4,15 @@ use crate::interpreter::Interpreter;
 use crate::wire::{self, Body, Channel, Module, Reply, Request};
 use anyhow::{Context, Result, anyhow, ensure};
 use derivant_lambda::Fault;
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, PipeReader, Read};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -50,8 +52,15 @@ impl Launcher {
         let (send_tail, tail) = mpsc::channel();
         let task = self.task.clone();
         std::thread::Builder::new().name("python-log".into()).spawn(move || send_tail.send(relay(printed, &task)))?;
+        let leader = Pid::from_child(&process);
+        // A process that a lambda forked would keep the socket open, and hide the child's death.
+        let undertaker = std::thread::Builder::new().name("python-wait".into()).spawn(move || {
+            _ = retry_on_intr(|| waitid(WaitId::Pid(leader), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+            _ = kill_process_group(leader, Signal::KILL);
+        })?;
         Ok(Child {
             process,
+            undertaker: Some(undertaker),
             channel: Channel::new(ours),
             tail,
             module_file: self.module.path.clone(),
@@ -79,6 +88,7 @@ fn relay(printed: PipeReader, task: &str) -> VecDeque<String> {
 
 pub struct Child {
     process: std::process::Child,
+    undertaker: Option<std::thread::JoinHandle<()>>,
     channel: Channel,
     tail: mpsc::Receiver<VecDeque<String>>,
     module_file: PathBuf,
@@ -110,7 +120,12 @@ impl Child {
         _ = self.channel.socket().shutdown(Shutdown::Write);
         let tail = self.tail.recv_timeout(GRACE).unwrap_or_default();
         _ = self.process.kill();
+        _ = self.undertaker.take().map(std::thread::JoinHandle::join);
         let status = self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        // How the loader and the child itself say that it cannot start.
+        if let Some(complaint) = tail.back().filter(|line| line.contains(&format!("{EXECUTABLE}: "))) {
+            return (complaint.clone(), String::new());
+        }
         let dump = tail.iter().rposition(|line| line.ends_with("(most recent call first):")).unwrap_or(tail.len());
         (status, tail.range(dump..).find_map(|line| self.place_in(line)).unwrap_or_default())
     }
@@ -118,8 +133,13 @@ impl Child {
     /// Reads a frame of the stack that Python's `faulthandler` prints.
     fn place_in(&self, frame: &str) -> Option<String> {
         let (file, rest) = frame.strip_prefix("  File \"")?.split_once("\", line ")?;
-        let neighbour = std::path::Path::new(file).strip_prefix(self.module_file.parent()?).ok()?;
-        let shown = std::path::Path::new(&self.module_shown).with_file_name(neighbour);
+        let neighbour = Path::new(file).strip_prefix(self.module_file.parent()?).ok()?;
+        // Python and its packages may be installed under the module's folder too.
+        let rooted = format!("/{}", neighbour.display());
+        if rooted.contains("/.") || rooted.contains("/lib/python3") {
+            return None;
+        }
+        let shown = Path::new(&self.module_shown).with_file_name(neighbour);
         Some(format!("{}:{}: ", shown.display(), rest.split(' ').next()?))
     }
 }

@@ -5,7 +5,7 @@ use crate::{describe, is_class, packages, parts};
 use derivant_catalog::Derivation;
 use derivant_lambda::Generated;
 use derivant_lambda::naming::python_identifier;
-use derivant_schema::Shape;
+use derivant_schema::{Property, Shape, Types};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -36,10 +36,19 @@ pub fn types(derivation: &Derivation, is_class: bool, inferred: &BTreeMap<String
         match (is_class, is_open) {
             (true, _) => scope.model(shape, name, if *is_open { "OpenModel" } else { "Model" }, name == "Document"),
             (false, true) if !shape.properties.is_empty() => scope.typed_dict(&Shape::anything(), name),
-            (false, _) => scope.typed_dict(shape, name),
+            (false, _) => scope.typed_dict(&with_meta(shape), name),
         }
     }
     if is_class { scope.text + &interface(derivation) } else { scope.text }
+}
+
+/// Any document may be marked as a delete, whether or not its schema says so.
+fn with_meta(shape: &Shape) -> Shape {
+    let mut shape = shape.clone();
+    if !shape.properties.is_empty() && !shape.is_closed() {
+        shape.properties.entry("_meta".into()).or_insert(Property { required: false, shape: Shape::of(Types::OBJECT) });
+    }
+    shape
 }
 
 fn interface(derivation: &Derivation) -> String {

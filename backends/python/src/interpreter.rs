@@ -47,7 +47,8 @@ impl Interpreter {
         let (major, minor) = found.version;
         ensure!(found.version >= OLDEST, "{shown} is Python {major}.{minor}, which is older than 3.11");
         ensure!(!found.is_free_threaded, "{shown} is a free-threaded build, which is not supported");
-        found.library()?;
+        let library = found.library()?.to_string_lossy();
+        ensure!(!library.contains([' ', ':']), "{library} cannot be preloaded: its path has a space or a colon");
         Ok(found)
     }
 

@@ -8,6 +8,8 @@ import types
 import typing
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 
+import pydantic
+
 
 class Batch(typing.Protocol):
     """Gives each input's transform and document. What is emitted belongs to the last one given."""
@@ -32,10 +34,18 @@ def build(model: typing.Any, doc: dict[str, typing.Any]) -> typing.Any:
     return instance
 
 
-def source_model(source: typing.Any, transform: int) -> typing.Any:
+def source_model(source: typing.Any, transform: int, properties: list[str] | None = None) -> typing.Any:
+    """With `properties`, a model of those alone, for a method that cannot tell the difference."""
     description = source.description
     generated = importlib.import_module(description["types_name"])
     model = getattr(generated, "Source" + description["transforms"][transform]["pascal"])
+    if properties is not None:
+        every: dict[str, typing.Any] = model.model_fields
+        fields: dict[str, typing.Any] = {
+            name: (field.annotation, field) for name, field in every.items() if (field.alias or name) in properties
+        }
+        config = pydantic.ConfigDict(protected_namespaces=())
+        return pydantic.create_model(model.__name__, __config__=config, **fields)
     model.model_rebuild()
     return model
 
@@ -60,8 +70,9 @@ async def as_generator(result: typing.Any) -> AsyncIterator[object]:
 class Runner:
     """Each public method returns None, or the cause of a failure."""
 
-    def __init__(self, source: typing.Any, module: typing.Any) -> None:
+    def __init__(self, source: typing.Any, module: typing.Any, properties: list[list[str] | None]) -> None:
         self.source = source
+        self.models = [source_model(source, index, names) for index, names in enumerate(properties)]
         self.module = module
         self.generated: typing.Any = importlib.import_module(source.description["types_name"])
         self.loop = asyncio.new_event_loop()
@@ -95,8 +106,8 @@ class Runner:
             takes_open = derivation.__init__ is not object.__init__
             self.instance = derivation(self.generated.Request.Open(state=state)) if takes_open else derivation()
             self.transforms.clear()
-            for index, transform in enumerate(self.source.description["transforms"]):
-                method, model = getattr(self.instance, transform["function"]), source_model(self.source, index)
+            for model, transform in zip(self.models, self.source.description["transforms"], strict=True):
+                method = getattr(self.instance, transform["function"])
                 read = getattr(self.generated.Request, "Read" + transform["pascal"])
                 self.transforms.append((method, read, model.__pydantic_validator__.validate_python, model))
 
@@ -104,16 +115,17 @@ class Runner:
 
     def process(self, batch: Batch) -> str | None:
         async def work() -> None:
-            transforms, emit, generator = self.transforms, batch.emit, types.AsyncGeneratorType
+            transforms, emit, generator, new = self.transforms, batch.emit, types.AsyncGeneratorType, object.__new__
             results: typing.Any = None
             try:
                 for transform, doc in batch:
-                    method, read, validate, model = transforms[transform]
+                    method, read_type, validate, model = transforms[transform]
+                    read: typing.Any = new(read_type)
                     try:
-                        instance = validate(doc)
+                        read.doc = validate(doc)
                     except ValueError:
-                        instance = build(model, doc)
-                    results = method(read(instance))
+                        read.doc = build(model, doc)
+                    results = method(read)
                     async for result in results if type(results) is generator else as_generator(results):
                         emit(result)
             finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib
 import types
 
 TYPE_CHECKING = False
@@ -29,6 +30,39 @@ def constant_key(use: ast.Name, parents: dict[ast.AST, ast.AST]) -> str | None:
             return key
         case _:
             return None
+
+
+class Body:
+    """The statements of a function, with nested ones."""
+
+    def __init__(self, definition: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self.nodes = [node for statement in definition.body for node in ast.walk(statement)]
+        self.parents = {child: node for node in [definition, *self.nodes] for child in ast.iter_child_nodes(node)}
+        self.parameters = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
+        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in self.nodes}
+        self.reflects = bool(words & REFLECTION)
+
+    def uses(self, name: str) -> list[ast.Name]:
+        return [node for node in self.nodes if isinstance(node, ast.Name) and node.id == name]
+
+    def attribute(self, use: ast.AST) -> str | None:
+        """What is read from it. None stands for a use that could lead anywhere, such as passing it on."""
+        parent = self.parents[use]
+        return parent.attr if isinstance(parent, ast.Attribute) and isinstance(parent.ctx, ast.Load) else None
+
+    def fields(self, use: ast.Name) -> list[str | None]:
+        """The field in `read.doc.a`, or those that `doc = read.doc` leads to."""
+        if self.attribute(use) != "doc":
+            return [None]
+        doc = self.parents[use]
+        match self.parents[doc]:
+            case ast.Assign(targets=[ast.Name() as alias]) if not self.shares_names():
+                return [self.attribute(other) for other in self.uses(alias.id) if other is not alias]
+            case _:
+                return [self.attribute(doc)]
+
+    def shares_names(self) -> bool:
+        return any(isinstance(node, ast.Global | ast.ClassDef) for node in self.nodes)
 
 
 class Inspection:
@@ -94,7 +128,22 @@ class Inspection:
         method = getattr(derivation, name, None)
         if not callable(method) or getattr(method, "__isabstractmethod__", False):
             self.report_missing(place, derivation, "method", name, f"async def {name}(self, read):")
-        return UNUSED
+            return UNUSED
+        generated = importlib.import_module(self.source.description["types_name"])
+        return UNUSED | {"properties": self.fields_read(method, getattr(generated, "Source" + transform["pascal"]))}
+
+    def fields_read(self, method: object, model: Any) -> list[str] | None:
+        """The properties that a method reads, if it does nothing else with its document."""
+        definition = self.definition_of(method)
+        body = Body(definition) if definition else None
+        if not body or body.reflects or len(body.parameters) != 2:
+            return None
+        names = {name for use in body.uses(body.parameters[1]) for name in body.fields(use)}
+        if not names <= model.model_fields.keys() or len(names) >= MAX_PROPERTIES:
+            return None
+        properties = {field.alias or name for name, field in model.model_fields.items() if name in names}
+        # It tells a delete, which may lack required fields, from other documents.
+        return sorted(properties | {"_meta"})
 
     def check_shuffle(self, module: Any, name: str | None, place: dict[str, int]) -> dict[str, Any]:
         if name is None:
@@ -124,18 +173,18 @@ class Inspection:
             return UNUSED
         context = most > 1
         usage = {"properties": None, "context": context, "state": context and not no_state, "metadata": context}
-        return self.narrow(usage, definition, no_state) if definition else usage
+        return self.narrow(usage, Body(definition), no_state) if definition else usage
 
-    def definition_of(self, function: object) -> ast.FunctionDef | None:
+    def definition_of(self, function: object) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         """Only if that is exactly what will be called: not a wrapper, nor something imported."""
         if not isinstance(function, types.FunctionType) or function.__code__.co_filename != self.source.path:
             return None
         identity = (function.__code__.co_name, function.__code__.co_firstlineno)
-        definitions = (node for node in self.tree.body if isinstance(node, ast.FunctionDef))
+        definitions = (node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
         return next((node for node in definitions if (node.name, node.lineno) == identity), None)
 
     @staticmethod
-    def arity(function: Any, definition: ast.FunctionDef | None) -> tuple[int, int]:
+    def arity(function: Any, definition: ast.FunctionDef | ast.AsyncFunctionDef | None) -> tuple[int, int]:
         """How many arguments it must be given, and how many it can."""
         if definition and not definition.args.vararg:
             names = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
@@ -157,24 +206,15 @@ class Inspection:
         # In `def convert(doc, rate=0.9)`, the second parameter is not meant for the context.
         return least, len(names) if least > 1 or names[1:2] in (["ctx"], ["context"]) else min(len(names), 1)
 
-    def narrow(self, usage: dict[str, Any], definition: ast.FunctionDef, no_state: str) -> dict[str, Any]:
+    def narrow(self, usage: dict[str, Any], body: Body, no_state: str) -> dict[str, Any]:
         """Leaves out what the function's text shows that it never looks at."""
-        nodes = [node for statement in definition.body for node in ast.walk(statement)]
-        parents = {child: node for node in [definition, *nodes] for child in ast.iter_child_nodes(node)}
-        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
-        names = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
-        if words & REFLECTION or len(names) < 1 + usage["context"]:
+        if body.reflects or len(body.parameters) < 1 + usage["context"]:
             return usage
-
-        def uses(name: str) -> list[ast.Name]:
-            return [node for node in nodes if isinstance(node, ast.Name) and node.id == name]
-
-        keys = dict.fromkeys(constant_key(use, parents) for use in uses(names[0]))
+        keys = dict.fromkeys(constant_key(use, body.parents) for use in body.uses(body.parameters[0]))
         if None not in keys and len(keys) <= MAX_PROPERTIES:
             usage["properties"] = list(keys)
         if usage["context"]:
-            # None stands for a use that could lead anywhere, such as passing it on.
-            attributes = {getattr(parents[use], "attr", None): use.lineno for use in uses(names[1])}
+            attributes = {body.attribute(use): use.lineno for use in body.uses(body.parameters[1])}
             usage["metadata"] = bool(attributes.keys() - {"state"})
             usage["state"] &= bool(attributes.keys() - {"kafka", "published_at"})
             if no_state and "state" in attributes:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The module is placed in this package, so that relative imports work and its name hides no other.
 PACKAGE = "_derivation"
+INSTALLED = ("/.", "/lib/python3")
 
 
 class GeneratedTypes:
@@ -87,7 +88,11 @@ class Source:
             warnings.filterwarnings("ignore", message="Field name .* shadows an attribute")
 
     def is_own(self, path: str) -> bool:
-        return path.startswith(os.path.join(self.folder, "")) and "-packages" + os.sep not in path
+        """Python and its packages may be installed under the module's folder too."""
+        rest = path.removeprefix(self.folder.rstrip("/"))
+        return path == self.path or (
+            path.startswith(os.path.join(self.folder, "")) and not any(mark in rest for mark in INSTALLED)
+        )
 
     def show(self, path: str) -> str:
         return os.path.join(os.path.dirname(self.description["shown"]), os.path.relpath(path, self.folder))

@@ -1,11 +1,11 @@
 //! The inputs of one request, and the documents that the lambdas have given for them so far.
 
-use crate::decode::Decoder;
+use crate::decode::{Decoder, Selection};
 use crate::encode::Encoder;
 use crate::lifeline::Deadline;
 use derivant_doc::Kind;
 use derivant_lambda::{Fault, Outputs};
-use derivant_python::wire::{Body, InputRow, OutputRow};
+use derivant_python::wire::{Body, InputRow, OutputRow, Usage};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use std::sync::Arc;
@@ -17,6 +17,8 @@ pub struct Batch {
     pub taken: usize,
     pub outputs: Outputs,
     pub decoder: Decoder,
+    /// By transform, for lambdas that are sent only some properties.
+    pub selections: Vec<Option<Selection>>,
     pub encoder: Encoder,
     pub deadline: Arc<Deadline>,
 }
@@ -28,6 +30,22 @@ impl Batch {
         self.taken += 1;
         self.deadline.begin_transform(row.transform);
         Some(row)
+    }
+
+    /// Prepares for the next transform's documents.
+    pub fn expect(&mut self, py: Python<'_>, usage: &Usage) -> PyResult<()> {
+        let selection = usage.properties.as_ref().map(|names| Selection::new(py, names, &mut self.decoder));
+        self.selections.push(selection.transpose()?);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn doc<'py>(&mut self, py: Python<'py>, row: InputRow) -> PyResult<Bound<'py, PyAny>> {
+        let doc = self.inputs.tape.get(row.doc);
+        match &mut self.selections[row.transform as usize] {
+            Some(selection) => self.decoder.selected(py, selection, row.present, doc),
+            None => self.decoder.value(py, doc),
+        }
     }
 
     /// The input last handed out; 0 in a flush.
@@ -53,7 +71,7 @@ impl Batch {
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<(u32, Bound<'py, PyAny>)>> {
         let Some(row) = self.next_input() else { return Ok(None) };
-        Ok(Some((row.transform, self.decoder.value(py, self.inputs.tape.get(row.doc))?)))
+        Ok(Some((row.transform, self.doc(py, row)?)))
     }
 
     #[pyo3(signature = (doc, /))]

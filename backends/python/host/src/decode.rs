@@ -46,7 +46,7 @@ fn set_item(dict: &Bound<'_, PyAny>, key: *mut ffi::PyObject, value: &Bound<'_, 
     }
 }
 
-/// The few properties that a function reads, and the dict that they were last given in.
+/// The few properties that a lambda reads, and the dict that they were last given in.
 pub struct Selection {
     layout: Layout,
     spare: Option<Py<PyAny>>,
@@ -162,7 +162,7 @@ impl Decoder {
         let Selection { layout, spare } = selection;
         let dict = match spare {
             _ if values.len() < layout.names.len() => PyDict::new(py).into_any(),
-            // The function never writes to the dict, so it can be used again unless a closure has kept it.
+            // The lambda never writes to the dict, so it can be used again unless a closure has kept it.
             // SAFETY: we hold a reference.
             Some(dict) if unsafe { ffi::Py_REFCNT(dict.as_ptr()) } == 1 => dict.bind(py).clone(),
             _ => spare.insert(layout.copy(py)?.unbind()).bind(py).clone(),

@@ -2,7 +2,6 @@
 
 use crate::batch::Batch;
 use crate::context::Context;
-use crate::decode::Selection;
 use derivant_doc::{Id, Kind};
 use derivant_python::wire::{InputRow, Usage};
 use pyo3::ffi;
@@ -23,33 +22,19 @@ unsafe extern "C" {
 pub type Failure<'py> = (PyErr, Bound<'py, PyAny>);
 
 pub struct Function<'py> {
-    callable: Bound<'py, PyAny>,
-    usage: Usage,
-    selection: Option<Selection>,
+    pub callable: Bound<'py, PyAny>,
+    pub usage: Usage,
     /// `None` if no function of the module takes one.
-    context: Option<Bound<'py, Context>>,
+    pub context: Option<Bound<'py, Context>>,
     /// Makes the document into a model.
     pub builder: Option<Bound<'py, PyAny>>,
 }
 
 impl<'py> Function<'py> {
-    pub fn new(
-        callable: Bound<'py, PyAny>,
-        usage: Usage,
-        context: Option<Bound<'py, Context>>,
-        batch: &mut Batch,
-    ) -> PyResult<Self> {
-        let selection = usage.properties.as_ref().map(|names| Selection::new(callable.py(), names, &mut batch.decoder));
-        Ok(Self { callable, usage, selection: selection.transpose()?, context, builder: None })
-    }
-
     #[inline]
-    fn call(&mut self, row: InputRow, batch: &mut Batch) -> PyResult<Bound<'py, PyAny>> {
-        let (py, doc) = (self.callable.py(), batch.inputs.tape.get(row.doc));
-        let mut doc = match &mut self.selection {
-            Some(selection) => batch.decoder.selected(py, selection, row.present, doc)?,
-            None => batch.decoder.value(py, doc)?,
-        };
+    fn call(&self, row: InputRow, batch: &mut Batch) -> PyResult<Bound<'py, PyAny>> {
+        let py = self.callable.py();
+        let mut doc = batch.doc(py, row)?;
         if let Some(builder) = &self.builder {
             doc = builder.call1((doc,))?;
         }
@@ -67,7 +52,7 @@ impl<'py> Function<'py> {
 
     /// Emits what it returns or yields.
     #[inline]
-    pub fn transform(&mut self, row: InputRow, batch: &mut Batch) -> Result<(), Failure<'py>> {
+    pub fn transform(&self, row: InputRow, batch: &mut Batch) -> Result<(), Failure<'py>> {
         let result = self.call(row, batch).map_err(|error| (error, self.callable.clone()))?;
         if result.is_none() {
             return Ok(());
@@ -86,7 +71,7 @@ impl<'py> Function<'py> {
     }
 
     /// Appends the parts of the key to the outputs' tape, as an array.
-    pub fn key(&mut self, row: InputRow, batch: &mut Batch) -> Result<Id, Failure<'py>> {
+    pub fn key(&self, row: InputRow, batch: &mut Batch) -> Result<Id, Failure<'py>> {
         let parts = self.call(row, batch).and_then(|key| {
             let tape = &mut batch.outputs.tape;
             // Opened in case the key is a single value.

@@ -44,6 +44,7 @@ impl<'py> Session<'py> {
             taken: 0,
             outputs: Outputs::default(),
             decoder: Decoder::default(),
+            selections: Vec::new(),
             encoder: Encoder::new(&source.loader),
             deadline: deadline.clone(),
         };
@@ -63,18 +64,22 @@ impl<'py> Session<'py> {
     fn add_function(&mut self, name: &str, usage: &Usage, any_context: bool) -> PyResult<&mut Function<'py>> {
         let context = any_context.then(|| Bound::new(self.py, Context { state: self.state.clone().unbind() }));
         let callable = self.module.getattr(name)?;
-        let function = Function::new(callable, usage.clone(), context.transpose()?, &mut self.batch.borrow_mut())?;
+        let function = Function { callable, usage: usage.clone(), context: context.transpose()?, builder: None };
         Ok(self.functions.push_mut(function))
     }
 
     pub fn shard(source: Source<'py>, module: &Module, shard: Shard, body: &Body, socket: &UnixStream) -> Result<Self> {
         let mut session = Self::load(source, module, socket)?;
+        shard.lambdas.iter().try_for_each(|usage| session.batch.borrow_mut().expect(session.py, usage))?;
         if shard.has_store {
+            derivant_state::divide_budget(shard.count.max(1) as usize);
             session.state.borrow_mut().stored = Some(derivant_lambda::State::open(shard.dir.as_deref())?.into());
         }
         if module.is_class {
             let classes = script!(session.py, "classes")?;
-            session.runner = Some(classes.call_method1("Runner", (&session.source.object, &session.module))?);
+            let properties: Vec<_> = shard.lambdas.iter().map(|usage| usage.properties.clone()).collect();
+            let runner = classes.call_method1("Runner", (&session.source.object, &session.module, properties))?;
+            session.runner = Some(runner);
         } else {
             let any_context = shard.lambdas.iter().any(|usage| usage.context);
             for (transform, usage) in module.transforms.iter().zip(&shard.lambdas) {
@@ -102,6 +107,7 @@ impl<'py> Session<'py> {
         socket: &UnixStream,
     ) -> Result<Self> {
         let mut session = Self::load(source, module, socket)?;
+        (0..=index).try_for_each(|_| session.batch.borrow_mut().expect(session.py, usage))?;
         let builder = || script!(session.py, "classes")?.call_method1("builder", (&session.source.object, index));
         let builder = module.is_class.then(builder).transpose()?;
         let name = module.transforms[index].shuffle_function.as_deref().unwrap_or_default();
