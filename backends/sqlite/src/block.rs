@@ -172,7 +172,7 @@ impl<'code> Checker<'_, 'code> {
         let range = token.or_else(named).or_else(last).map_or_else(|| tokens::range_of(tokens), Token::range);
         let near = |sql: &str| {
             let names = self.database.texts(sql, []).unwrap_or_default();
-            nearest(subject?, &names).map(|name| format!("did you mean `{name}`?"))
+            nearest(subject?, &names).filter(|name| subject != Some(name)).map(|name| format!("did you mean `{name}`?"))
         };
         let as_parameter = || {
             let source = &self.transform?.source.collection;
@@ -190,9 +190,7 @@ impl<'code> Checker<'_, 'code> {
         } else if subject.is_some() {
             let has_tables = tokens.iter().any(|token| token.is_any(&["FROM", "INTO", "UPDATE", "TABLE", "INDEX"]));
             let columns = "SELECT c.name FROM sqlite_schema t, pragma_table_xinfo(t.name) c WHERE t.type = 'table'";
-            let column = near(columns).filter(|hint| {
-                has_tables && Some(hint.as_str()) != subject.map(|name| format!("did you mean `{name}`?")).as_deref()
-            });
+            let column = near(columns).filter(|_| has_tables);
             column.or_else(as_parameter).unwrap_or("a source's field is written `$field`, and a string `'text'`".into())
         } else if cause == "incomplete input" {
             "the statement ends too soon".into()

@@ -75,7 +75,8 @@ impl Database {
         // With `NORMAL`, a power cut leaves some earlier commit whole, and only a checkpoint waits for the disk.
         self.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-             PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 134217728; PRAGMA temp_store = MEMORY; BEGIN",
+             PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 134217728;
+             PRAGMA temp_store = MEMORY; BEGIN",
         )?;
         let version = self.number("PRAGMA user_version")?;
         ensure!(matches!(version, 0 | VERSION), "its format has version {version}, and this Derivant reads {VERSION}");

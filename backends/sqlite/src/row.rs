@@ -11,7 +11,7 @@ use rusqlite::types::ValueRef;
 
 pub enum Layout {
     /// The only column is the document.
-    Whole(Column),
+    Whole(Box<Column>),
     /// Each column is a property, and their names differ.
     Distinct(Vec<Column>),
     /// Names may repeat, and the last wins.
@@ -25,7 +25,7 @@ pub struct Column {
     /// The lambda's parameter that this column seems to be. It counts only in rows where their values are equal.
     parameter: Option<usize>,
     /// The shape of the value, if it has booleans inside, which `json_object` would write as 1 and 0.
-    booleans: Option<Shape>,
+    booleans: Option<Box<Shape>>,
     /// For an unnamed `JSON(...)`: the column again, as the whole document that its object is spread into.
     spread: Option<Box<Column>>,
 }
@@ -37,7 +37,7 @@ impl Layout {
         if let [(name, None)] = columns
             && is_json(name)
         {
-            return Self::Whole(Column::new(name, None, Some(shape)));
+            return Self::Whole(Box::new(Column::new(name, None, Some(shape))));
         }
         let column = |(name, parameter): &(String, Option<usize>)| {
             let is_call = parameter.is_none() && is_json(name) && name.contains('(') && name.ends_with(')');
@@ -95,7 +95,7 @@ impl Column {
             types: shape.map_or(Types::ANY, |shape| shape.types),
             is_numeric_string: shape.is_some_and(Shape::is_numeric_string),
             parameter,
-            booleans: shape.filter(|shape| has_booleans(shape)).cloned(),
+            booleans: shape.filter(|shape| has_booleans(shape)).cloned().map(Box::new),
             spread: None,
         }
     }
@@ -182,7 +182,7 @@ impl Column {
 
     /// Appends `text` if it is JSON.
     fn parse(&self, text: &[u8], scratch: &mut Tape, out: &mut Tape) -> bool {
-        let Some(shape) = &self.booleans else { return out.parse(text).is_ok() };
+        let Some(shape) = self.booleans.as_deref() else { return out.parse(text).is_ok() };
         scratch.clear();
         scratch.parse(text).map(|id| copy_with_booleans(scratch.get(id), Some(shape), out)).is_ok()
     }
@@ -191,7 +191,7 @@ impl Column {
     fn spread_into(&self, value: ValueRef, scratch: &mut Tape, out: &mut Tape) -> bool {
         let ValueRef::Text(text @ [b'{', ..]) = value else { return value == ValueRef::Null };
         scratch.clear();
-        scratch.parse(text).map(|id| copy_properties(scratch.get(id), self.booleans.as_ref(), out)).is_ok()
+        scratch.parse(text).map(|id| copy_properties(scratch.get(id), self.booleans.as_deref(), out)).is_ok()
     }
 }
 

@@ -78,6 +78,9 @@ impl Shard {
                     }
                 }
             }
+            if let Some(state) = &self.state {
+                state.check_keys().map_err(|cause| blame(None, &cause))?;
+            }
             if program.has_deferred_keys {
                 database.check_deferred_keys().map_err(|cause| blame(None, cause))?;
             }

@@ -14,6 +14,9 @@ use std::hash::BuildHasher;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
+/// A changelog record's value can be split, but its key cannot.
+pub const MAX_KEY_BYTES: usize = 128 << 10;
+
 /// The last thing that was done to a row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Touch {
@@ -43,6 +46,8 @@ pub struct Marks {
     hasher: foldhash::fast::RandomState,
     /// The hook could not read a key, so the changelog would miss a row.
     pub failed: bool,
+    /// A table that was given a key above [`MAX_KEY_BYTES`].
+    pub has_long_key: Option<usize>,
 }
 
 impl Marks {
@@ -78,6 +83,9 @@ impl Marks {
             true => Touch::Written,
             false => Touch::WrittenInexactly,
         };
+        if self.keys.len() - start > MAX_KEY_BYTES && !is_old {
+            self.has_long_key = Some(table);
+        }
         let (keys, marks) = (&self.keys, &self.marks);
         let hash = self.hasher.hash_one(&keys[start..]) as u32;
         let is_same = |&(at, other): &(u32, u32)| {

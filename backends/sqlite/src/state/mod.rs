@@ -26,7 +26,7 @@ use anyhow::{Result, bail, ensure};
 use codec::{MIGRATIONS, ROW, SEQUENCES, VERSION};
 use derivant_lambda::{Fault, Outputs, Undo};
 use derivant_state::{Change, Store};
-use marks::{Hook, Touch};
+use marks::{Hook, MAX_KEY_BYTES, Touch};
 use migrate::Definition;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY;
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,6 +89,13 @@ impl State {
     pub fn worked(&mut self, may_have_rolled_back: bool) {
         self.pending.has_work = true;
         self.pending.has_rollback |= may_have_rolled_back;
+    }
+
+    /// Fails if a row written since the last call could not be logged.
+    #[inline]
+    pub fn check_keys(&self) -> Result<(), String> {
+        let Some(table) = self.hook.as_ref().and_then(|hook| hook.marks().has_long_key.take()) else { return Ok(()) };
+        Err(format!("a primary key of table `{}` is longer than {} KiB", self.tables[table].name, MAX_KEY_BYTES >> 10))
     }
 
     /// Makes a write to a table do nothing else, as restoring needs.
@@ -269,6 +276,7 @@ impl Undo for State {
     }
 
     fn revert(&mut self) -> Result<(), Fault> {
+        self.hook.iter().for_each(|hook| hook.marks().has_long_key = None);
         self.pending.has_rollback = true;
         self.database.execute_batch(&format!("ROLLBACK TO {OURS}")).map_err(|error| self.database.fault(error.into()))
     }

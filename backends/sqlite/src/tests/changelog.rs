@@ -3,7 +3,7 @@
 use super::*;
 use fastrand::Rng;
 
-/// Whatever the migrations do, `plain`, `serial`, `child`, `folded`, `pairs`, `audit` and `shadow` stay usable.
+/// The lambdas compile after each of these.
 const MIGRATIONS: [&str; 7] = [
     "CREATE TABLE plain (k, v, u UNIQUE);
      CREATE TABLE serial (id INTEGER PRIMARY KEY AUTOINCREMENT, v REAL, twice AS (v * 2), kept AS (v + 1) STORED);
@@ -11,21 +11,27 @@ const MIGRATIONS: [&str; 7] = [
      CREATE TABLE folded (g AS (length(v)), v, k, n INTEGER, PRIMARY KEY (n DESC, k COLLATE NOCASE)) WITHOUT ROWID;
      CREATE TABLE pairs (a COLLATE RTRIM, b REAL, PRIMARY KEY (a, b)) WITHOUT ROWID;
      CREATE TABLE members (k PRIMARY KEY) WITHOUT ROWID;
+     CREATE TABLE former (k PRIMARY KEY) WITHOUT ROWID;
+     CREATE TABLE seats (k PRIMARY KEY, u UNIQUE) WITHOUT ROWID;
      CREATE TABLE shadow (rowid, \"a \"\"b\" TEXT PRIMARY KEY);
      CREATE TABLE audit (v); CREATE TABLE extra (v); INSERT INTO extra VALUES (1), (2);
      CREATE UNIQUE INDEX one_each ON child (v);
      CREATE TRIGGER note AFTER INSERT ON plain BEGIN INSERT INTO audit VALUES (new.k); END;
      CREATE VIEW later AS SELECT 1",
-    "DROP INDEX one_each; ALTER TABLE plain ADD w DEFAULT 'w'; DROP VIEW later; CREATE TABLE later AS SELECT * FROM audit",
-    "ALTER TABLE extra RENAME TO old; CREATE TABLE extra (v); INSERT INTO extra VALUES (3); DELETE FROM serial WHERE id % 2",
-    "ALTER TABLE audit RENAME TO swap; ALTER TABLE extra RENAME TO audit; ALTER TABLE swap RENAME TO extra; DROP TABLE old",
-    "SAVEPOINT s; DROP TABLE folded; ROLLBACK TO s; ALTER TABLE serial RENAME id TO number; CREATE INDEX by_v ON plain (v)",
+    "DROP INDEX one_each; ALTER TABLE plain ADD w DEFAULT 'w'; DROP VIEW later;
+     CREATE TABLE later AS SELECT * FROM audit",
+    "ALTER TABLE extra RENAME TO old; CREATE TABLE extra (v); INSERT INTO extra VALUES (3);
+     DELETE FROM serial WHERE id % 2",
+    "ALTER TABLE audit RENAME TO swap; ALTER TABLE extra RENAME TO audit; ALTER TABLE swap RENAME TO extra;
+     DROP TABLE old",
+    "SAVEPOINT s; DROP TABLE folded; ROLLBACK TO s; ALTER TABLE serial RENAME id TO number;
+     CREATE INDEX by_v ON plain (v)",
     "CREATE TABLE next (number INTEGER PRIMARY KEY AUTOINCREMENT, v); INSERT INTO next SELECT number, v FROM serial;
      DROP TABLE serial; ALTER TABLE next RENAME TO serial",
     "DROP TRIGGER note; ALTER TABLE plain DROP w; DROP TABLE later; CREATE VIEW later AS SELECT 2",
 ];
 
-const LAMBDAS: [&str; 22] = [
+const LAMBDAS: [&str; 24] = [
     "REPLACE INTO plain (k, v, u) VALUES ($k, $v, $n)",
     "REPLACE INTO plain (rowid, k, u) VALUES ($n, $k, $m)",
     "UPDATE OR REPLACE plain SET u = $m, rowid = $n WHERE u = $n",
@@ -43,6 +49,8 @@ const LAMBDAS: [&str; 22] = [
     "INSERT INTO members VALUES ($k), ($v)",
     "REPLACE INTO members VALUES ($k); UPDATE OR REPLACE members SET k = $v WHERE k = $k",
     "DELETE FROM members; DELETE FROM audit",
+    "DELETE FROM former; INSERT INTO former SELECT * FROM members",
+    "REPLACE INTO seats VALUES ($k, $n); UPDATE OR REPLACE seats SET u = $m WHERE k = $v",
     "REPLACE INTO shadow VALUES ($n, $k)",
     "INSERT INTO audit SELECT * FROM extra LIMIT 3; DELETE FROM extra; INSERT INTO extra SELECT * FROM audit",
     "UPDATE sqlite_sequence SET seq = seq + $n",
@@ -54,8 +62,10 @@ const LAMBDAS: [&str; 22] = [
 fn program(migrations: usize, lambdas: &[&str]) -> (Arc<dyn Program>, usize) {
     let mut catalog = sql("SELECT type, name, sql FROM sqlite_schema ORDER BY name; SELECT * FROM sqlite_sequence");
     catalog.migrations = MIGRATIONS[..migrations].iter().map(|sql| sql.to_string()).collect();
-    let tables = "SELECT name, sql LIKE '%WITHOUT ROWID' AS keyed, (SELECT group_concat('quote(\"' || replace(name, '\"', '\"\"') || '\")')
-                  FROM pragma_table_xinfo(t.name)) AS list FROM sqlite_schema t WHERE type = 'table' AND name NOT GLOB '[_]*' AND name NOT GLOB 'sqlite*'";
+    let tables = r#"
+        SELECT name, sql LIKE '%WITHOUT ROWID' AS keyed,
+            (SELECT group_concat(format('quote("%w")', name)) FROM pragma_table_xinfo(t.name)) AS list
+        FROM sqlite_schema t WHERE type = 'table' AND name NOT IN ('_derivant', 'sqlite_sequence')"#;
     for table in catalog.clone().and(tables).start().run(1, "{}") {
         let table: Tree = serde_json::from_str(&table).unwrap();
         let (name, list) = (table["name"].as_str().unwrap(), table["list"].as_str().unwrap());
@@ -120,8 +130,7 @@ fn a_rebuilt_store_equals_the_original() {
     // Without `ROLLBACK TO` in any lambda, a transaction may be logged from its marks alone.
     let versions = [&LAMBDAS[..], &LAMBDAS[..LAMBDAS.len() - 1]]
         .map(|lambdas| (1..=MIGRATIONS.len()).map(|count| program(count, lambdas)).collect::<Vec<_>>());
-    let seeds = std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap()) {
         let (random, mut log, stale) = (&mut Rng::with_seed(seed), Vec::new(), tempfile::tempdir().unwrap());
         for (program, lambdas) in &versions[usize::from(seed % 3 > 0)] {
             if random.u8(..4) == 0 {

@@ -90,7 +90,8 @@ impl Catalog {
             output["derive"]["shuffleKeyTypes"] = types.clone();
         }
         let transforms = (0..).zip(&self.lambdas).map(|(n, text)| {
-            json!({"name": format!("t{n}"), "source": "shop/in", "shuffle": shuffle, "lambda": file(format!("t{n}.sql"), text)})
+            let lambda = file(format!("t{n}.sql"), text);
+            json!({"name": format!("t{n}"), "source": "shop/in", "shuffle": shuffle, "lambda": lambda})
         });
         output["derive"]["transforms"] = transforms.collect();
         let mut source = self.source.clone();

@@ -66,10 +66,27 @@ fn undo_takes_back_all_since_the_mark() {
 #[test]
 fn a_deferred_foreign_key_must_hold_after_each_document() {
     let mut shard = sql("INSERT INTO child VALUES ($id); INSERT INTO parent SELECT $id WHERE $adopt")
-        .migration("CREATE TABLE parent (id PRIMARY KEY); CREATE TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED)")
+        .migration(
+            "CREATE TABLE parent (id PRIMARY KEY);
+             CREATE TABLE child (id REFERENCES parent DEFERRABLE INITIALLY DEFERRED)",
+        )
         .start();
     shard.run(0, r#"{"id":1,"adopt":true}"#);
     assert!(shard.cause(0, r#"{"id":2}"#).contains("deferred FOREIGN KEY"));
+}
+
+#[test]
+fn a_key_too_long_to_log_fails_its_document() {
+    let catalog = sql("INSERT INTO t VALUES ($k)").migration("CREATE TABLE t (k PRIMARY KEY) WITHOUT ROWID");
+    let mut shard = catalog.open(None).resume(&mut Vec::new()).unwrap();
+    shard.0.undo().unwrap().mark(&mut Outputs::default()).unwrap();
+    let cause = shard.cause(0, &json!({"k": "x".repeat(200_000)}).to_string());
+    assert!(cause.ends_with("a primary key of table `t` is longer than 128 KiB"));
+    shard.0.undo().unwrap().revert().unwrap();
+    shard.run(0, &json!({"k": "x".repeat(100_000)}).to_string());
+    let mut log = Vec::new();
+    shard.commit(&mut log);
+    assert!(matches!(&log[..], [(key, Some(_))] if key.len() < 128 << 10));
 }
 
 #[test]
