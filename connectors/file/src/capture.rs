@@ -93,6 +93,7 @@ impl Processor for Follower {
     fn pull(&mut self, outbox: &mut Outbox) -> Result<bool, Fault> {
         self.read_some(outbox).map_err(|error| match error.downcast::<Refused>() {
             Ok(Refused(cause)) => Fault::Record { input: 0, cause },
+            Err(error) if error.is::<Changed>() => Fault::Retry(error),
             Err(error) => Fault::Stop(error),
         })
     }
@@ -106,6 +107,10 @@ impl Processor for Follower {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Refused(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} was cut short or replaced while it was being read")]
+struct Changed(String);
 
 impl Follower {
     fn watch(&mut self) -> Result<()> {
@@ -160,6 +165,9 @@ impl Follower {
             }
             _ => Position::default(),
         };
+        if position.offset() == 0 && self.watches[target].ledger.files.contains_key(name) {
+            self.watches[target].ledger.forget(&mut self.store, name);
+        }
         let options = Options { syntax: Syntax::of_path(&path), ..Options::default() };
         let documents = Documents::follow(file.try_clone()?, &position, self.targets[target].fields.clone(), options)?;
         Ok(Some(Reading { target, name: name.into(), file, documents }))
@@ -178,7 +186,9 @@ impl Follower {
                     ) {
                         Ok(()) if count.is_multiple_of(16) && outbox.is_full() => break,
                         Ok(()) => continue,
-                        Err(cause) => (ReadError { line: reading.documents.line(), cause, skippable: true }, Some(doc)),
+                        Err(cause) => {
+                            (ReadError { line: reading.documents.start_line(), cause, skippable: true }, Some(doc))
+                        }
                     }
                 }
                 Ok(None) => {
@@ -208,8 +218,11 @@ impl Follower {
     fn save(&mut self, reading: &Reading, position: Position) -> Result<()> {
         let ledger = &mut self.watches[reading.target].ledger;
         if position.offset() == 0 {
-            ledger.forget(&mut self.store, &reading.name);
             return Ok(());
+        }
+        // Saving now would hide the change, so the transaction is dropped and the file is opened again.
+        if let Some(earlier) = ledger.files.get(&reading.name) {
+            ensure!(earlier.fits(&reading.file)?, Changed(reading.name.clone()));
         }
         ledger.set(&mut self.store, &reading.name, Progress::new(&reading.file, position)?)
     }

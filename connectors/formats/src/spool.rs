@@ -63,7 +63,7 @@ impl Spool {
             while let Some(id) = documents.read(&mut tape)? {
                 // With no key, one partition keeps the file's order.
                 let published = publisher.publish(tape.get(id), Placement::default(), &mut self.outbox);
-                self.count(published, documents.line(), &mut tape)?;
+                self.count(published, documents.start_line(), &mut tape)?;
             }
             self.header_below_title = documents.header_below_title();
             return Ok(());
@@ -75,7 +75,7 @@ impl Spool {
                 record.clear();
                 tape.get(id).write(&mut record);
                 let added = self.add_encoded(&record, &mut *decoder, &mut tape);
-                self.count(added, events.line(), &mut tape)?;
+                self.count(added, events.start_line(), &mut tape)?;
             }
             return Ok(());
         }

@@ -59,7 +59,7 @@ impl Inlet {
             };
             // With no key, one partition keeps the order of arrival.
             let published = publisher.publish(tape.get(doc), Placement::default(), &mut outbox);
-            published.map_err(|cause| refuse(documents.line(), cause))?;
+            published.map_err(|cause| refuse(documents.start_line(), cause))?;
             count += 1;
             if count.is_multiple_of(16) && outbox.size() > MAX_RECORDS_BYTES {
                 let cause = format!("the documents take more than {} MiB. Send them in parts", MAX_RECORDS_BYTES >> 20);

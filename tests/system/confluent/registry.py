@@ -20,7 +20,8 @@ subjects: dict[str, list[Schema]] = {}
 
 
 def version(subject: str, schema: Schema) -> Schema:
-    return {**schema, "subject": subject, "id": schemas.index(schema) + 1, "version": subjects[subject].index(schema) + 1}
+    number = subjects[subject].index(schema) + 1
+    return {**schema, "subject": subject, "id": schemas.index(schema) + 1, "version": number}
 
 
 def answer(path: list[str], posted: Schema | None) -> tuple[int, Any]:

@@ -46,11 +46,12 @@ def avro() -> Records:
     first = record("shop.Order", id="long", note=["null", "string"])
     for number in (1, 2):
         yield None, write_avro(first, {"id": number, "note": None}, VALUE)
+    wide = logical("fixed", "decimal", precision=38, scale=9, size=16) | {"name": "Wide"}
     fields = {
         "id": ("long", ID),
         "customer": ("shop.Customer", {"name": "Zoë"}),
         "price": (logical("bytes", "decimal", precision=9, scale=2), Decimal("-12.50")),
-        "wide": (logical("fixed", "decimal", precision=38, scale=9, size=16) | {"name": "W"}, Decimal(f"{ID}.000000001")),
+        "wide": (wide, Decimal(f"{ID}.000000001")),
         "at": (logical("long", "timestamp-micros"), AT),
         "day": (logical("int", "date"), date(9999, 12, 31)),
         "time": (logical("int", "time-millis"), time(9, 30)),

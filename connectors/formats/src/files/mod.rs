@@ -162,7 +162,7 @@ impl<'a> Documents<'a> {
     }
 
     /// The line on which the last document starts.
-    pub fn line(&self) -> u64 {
+    pub fn start_line(&self) -> u64 {
         self.input.taken_line
     }
 

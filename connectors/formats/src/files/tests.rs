@@ -90,8 +90,10 @@ fn csv_reads_alike_however_it_is_saved() {
     );
     for text in [
         "order_id,count,price,paid,day\n007,1200,1234.5,true,2024-01-31\n8,-2,,false,2024-02-01",
-        "\u{feff}Order ID;COUNT;Price;Paid;Day\r\n007;1.200;1.234,50;yes;31.01.2024\r\n;;;;\r\n8;-2;N/A;no;01.02.2024\r\n",
-        "Orders, 2024\n\norderId\tcount\tprice\tpaid\tday\n007\t1,200\t$1,234.50\t1\t1/31/2024\n8\t(2)\t\t0\t2/1/2024\n",
+        "\u{feff}Order ID;COUNT;Price;Paid;Day\r\n007;1.200;1.234,50;yes;31.01.2024\r\n\
+         ;;;;\r\n8;-2;N/A;no;01.02.2024\r\n",
+        "Orders, 2024\n\norderId\tcount\tprice\tpaid\tday\n007\t1,200\t$1,234.50\t1\t1/31/2024\n\
+         8\t(2)\t\t0\t2/1/2024\n",
         "sep=|\norder_id|count|price|paid|day|\n007|1 200|1234.5|T|31 Jan 2024|\n8|-2.0||F|February 1st, 2024|\n",
         "order_id, count, price, paid, day\r007, 1200, 1234.5, TRUE, 2024/01/31\r8, -2, , FALSE, 2024-02-01 00:00:00\r",
     ] {
