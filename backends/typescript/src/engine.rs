@@ -263,7 +263,9 @@ impl Engine {
         let input = self.progress();
         let culprit = || culprit(input);
         self.watchdog.leave(culprit).map_err(Failure::Fault)?;
-        if self.heap.is_overrun() {
+        // QuickJS refuses one large allocation by an exception, with no call to the heap's guard.
+        let is_refusal = |error: &JsError| error.exception_message.ends_with("InternalError: out of memory");
+        if self.heap.is_overrun() || matches!(&outcome, Ok(Err(error)) if is_refusal(error)) {
             let mebibytes = self.heap.limit >> 20;
             return Err(anyhow!("{} ran past the memory limit of {mebibytes} MiB for one shard", culprit()).into());
         }

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 /// V8 aborts the process if it cannot have a buffer as small as this.
 const ALWAYS_GRANTED: usize = 64;
 /// V8 also aborts if the allocation that reached the limit fails, so the limit gives way by more than any can take.
-const ROOM_TO_STOP: usize = 4 << 30;
+/// QuickJS needs no such room, and would fill it before it next looks whether to stop.
+const ROOM_TO_STOP: usize = if cfg!(feature = "v8") { 4 << 30 } else { 64 << 20 };
 
 pub struct Heap {
     pub limit: usize,
@@ -40,10 +41,10 @@ impl Heap {
     /// Ends the running call when the heap reaches its limit.
     pub fn guard(self: &Arc<Self>, runtime: &mut JsRuntime) {
         let (heap, isolate) = (self.clone(), runtime.v8_isolate().thread_safe_handle());
-        runtime.add_near_heap_limit_callback(move |limit, _| {
+        runtime.add_near_heap_limit_callback(move |_, initial| {
             heap.overrun.store(true, Relaxed);
             isolate.terminate_execution();
-            limit + ROOM_TO_STOP
+            initial + ROOM_TO_STOP
         });
     }
 

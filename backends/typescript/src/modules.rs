@@ -129,14 +129,13 @@ impl Modules {
 }
 
 impl ModuleLoader for Modules {
-    fn resolve(&self, specifier: &str, referrer: &str, _: ResolutionKind) -> Result<Url, ModuleLoaderError> {
-        let failure = |message: String| ModuleLoaderError::type_error(message);
-        match Url::parse(referrer) {
-            _ if specifier == self.main.as_str() => Ok(self.main.clone()),
-            Ok(referrer) if specifier != DRIVER => resolve(specifier, &referrer).map_err(|error| failure(error.0)),
-            _ if specifier == DRIVER => Url::parse(DRIVER).map_err(|error| failure(error.to_string())),
-            _ => Err(failure(format!("cannot import `{specifier}` from here"))),
+    fn resolve(&self, specifier: &str, referrer: &str, kind: ResolutionKind) -> Result<Url, ModuleLoaderError> {
+        let is_entry = specifier == self.main.as_str() || specifier == DRIVER && kind != ResolutionKind::DynamicImport;
+        if is_entry {
+            return Url::parse(specifier).map_err(ModuleLoaderError::from_err);
         }
+        let referrer = Url::parse(referrer).map_err(ModuleLoaderError::from_err)?;
+        resolve(specifier, &referrer).map_err(|(message, _)| ModuleLoaderError::type_error(message))
     }
 
     fn load(&self, url: &Url, _: Option<&ModuleLoadReferrer>, options: ModuleLoadOptions) -> ModuleLoadResponse {

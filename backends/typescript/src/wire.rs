@@ -149,15 +149,13 @@ pub struct Decoder<'a> {
     words: std::slice::Iter<'a, f64>,
     text: &'a str,
     is_ascii: bool,
-    /// The last string ended in half of a surrogate pair, and took the other half from the next.
-    borrowed_half: bool,
     names: &'a [Name],
 }
 
 impl<'a> Decoder<'a> {
     #[inline]
     pub fn new(words: &'a [f64], text: &'a str, names: &'a [Name]) -> Self {
-        Self { words: words.iter(), text, is_ascii: text.is_ascii(), borrowed_half: false, names }
+        Self { words: words.iter(), text, is_ascii: text.is_ascii(), names }
     }
 
     /// `None` at the end.
@@ -174,12 +172,11 @@ impl<'a> Decoder<'a> {
         Some(string)
     }
 
-    fn bytes_of(&mut self, units: usize) -> Option<usize> {
-        let (mut characters, mut taken) = (self.text.char_indices(), usize::from(self.borrowed_half));
+    fn bytes_of(&self, units: usize) -> Option<usize> {
+        let (mut characters, mut taken) = (self.text.char_indices(), 0);
         while taken < units {
             taken += characters.next()?.1.len_utf16();
         }
-        self.borrowed_half = taken > units;
         Some(characters.offset())
     }
 

@@ -89,7 +89,8 @@ function clearTimeout(id: number): void {
 
 const crypto = { randomUUID: (): string => ops.op_random_uuid() };
 
-Object.assign(globalThis, { console, crypto, TextEncoder, TextDecoder, URL, URLSearchParams, setTimeout, clearTimeout }, {
+Object.assign(globalThis, {
+  ...{ console, crypto, TextEncoder, TextDecoder, URL, URLSearchParams, setTimeout, clearTimeout },
   atob: (text: string): string => ops.op_atob(String(text)),
   btoa: (text: string): string => ops.op_btoa(String(text)),
   structuredClone: <T>(value: T): T => core.structuredClone(value),

@@ -42,7 +42,8 @@ export function tooMuch(): RangeError {
 
 function writeText(tag: number, value: string): void {
   words[at++] = value.length * 8 + tag;
-  text += value;
+  // Or half of a surrogate pair could join the next string's.
+  text += value.toWellFormed();
 }
 
 function nameOf(name: string): Name {

@@ -78,7 +78,7 @@ fn class(members: &str) -> Project {
 #[test]
 fn a_class_is_stateful_unless_it_only_reads() {
     assert!(class("").shuffled("any").prepare().unwrap().is_stateful(0));
-    assert!(!class("").shuffled("any, readOnly: true").prepare().unwrap().is_stateful(0));
+    assert!(!class("").shuffled("any, lambda: {readOnly: true}").prepare().unwrap().is_stateful(0));
     assert_eq!(class("").shard().run(&[A]), [A]);
 }
 

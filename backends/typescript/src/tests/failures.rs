@@ -15,10 +15,14 @@ fn an_exception_names_its_record_and_lines_and_keeps_earlier_outputs() {
 
 #[test]
 fn an_inline_module_fails_at_its_line_in_the_catalog() {
-    let inline = "\n        typescript:\n          module: |\n            export function fromOrders(doc: any) {\n              \
-        throw new Error('inline');\n            }";
+    let inline = "
+        typescript:
+          module: |
+            export function fromOrders(doc: any) {
+              throw new Error('inline');
+            }";
     let project = Project::new("").with("flow.yaml", &CATALOG.replace(" {typescript: {module: main.ts}}", inline));
-    assert_eq!(project.shard().process(&["{}"]).unwrap_err(), "record 0: Error: inline, at flow.yaml:10");
+    assert_eq!(project.shard().process(&["{}"]).unwrap_err(), "record 0: Error: inline, at flow.yaml:11");
 }
 
 #[test]

@@ -61,7 +61,8 @@ fn the_web_globals_work() {
         const fails = (work: () => unknown) => { try { work(); return false } catch { return true } };
         return {
             before, url, bytes: [...new TextEncoder().encode('é😀')],
-            text: [new TextDecoder().decode(new Uint8Array([195, 169, 255])), new TextDecoder('latin1').decode(Uint8Array.of(233))],
+            text: [new TextDecoder().decode(new Uint8Array([195, 169, 255])),
+                new TextDecoder('latin1').decode(Uint8Array.of(233))],
             base64: [btoa('é?'), atob('6T 8')], uuid: /^[0-9a-f-]{14}4[0-9a-f-]{21}$/.test(crypto.randomUUID()),
             clone: [clone.at.getTime(), clone.map.get(1), clone.map !== original.map],
             refused: [() => new URL('x'), () => btoa('日'), () => atob('*'),
