@@ -44,7 +44,8 @@ fn connect(path: &Path) -> Result<DB, rocksdb::Error> {
     options.set_allow_concurrent_memtable_write(false);
     // Rewrites each key fewer times than levels do, for more space.
     options.set_compaction_style(DBCompactionStyle::Universal);
-    options.set_compression_type(DBCompressionType::Lz4);
+    // A read that misses the cache would spend most of its time decompressing a block.
+    options.set_compression_type(DBCompressionType::None);
     // The log is not synced, so a power cut may tear it. Recovery then keeps the whole batches before the tear.
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     options.set_max_file_opening_threads(1);
