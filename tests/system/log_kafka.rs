@@ -1,11 +1,12 @@
 //! What is particular to the Kafka log: other clients, groups and security.
 
 use crate::harness::kafka::{self, Record, Writer};
-use crate::harness::{PATIENCE, eventually, eventually_eq, free_ports, unique};
+use crate::harness::{self, PATIENCE, eventually, eventually_eq, free_ports, unique};
 use crate::log::{Reader, connect, lease, producer, read, records, texts, topic, write};
 use derivant_kafka::KafkaLog;
 use derivant_log::{Log, LogError, NewTopic, Result, Signal};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, signs: &[&str]) {
@@ -124,6 +125,28 @@ fn progress_shows_as_a_groups_offsets() {
         };
         eventually_eq(reported, [Some(2), None, Some(offset)]);
     }
+}
+
+#[test]
+fn a_slow_commit_retires_its_producer_and_readers_outlast_a_restart() {
+    let mut broker = kafka::Broker::start();
+    // With batches of one, a record leaves before the commit, which then has only EndTxn to wait for.
+    let log = KafkaLog::connect(&broker.address, &[("batch.num.messages".into(), "1".into())].into()).unwrap();
+    let (name, mut producer) = (topic(&log, 1, &[]), producer(&log));
+    let mut reader = Reader::new(&log, &name, &[(0, 0)]);
+    producer.send(&name, 0, &records(["slow"])).unwrap();
+    eventually_eq(|| log.bounds(&name).unwrap()[0].end, 1);
+    std::thread::sleep(Duration::from_secs(1));
+    broker.signal(harness::Signal::STOP);
+    let commit = std::thread::spawn(move || producer.commit().unwrap());
+    std::thread::sleep(Duration::from_secs(1));
+    broker.signal(harness::Signal::CONT);
+    assert!(!commit.join().unwrap().reusable);
+    assert_eq!(texts(&reader.until(0, 2).unwrap()), ["slow"]);
+
+    broker.restart();
+    let last = write(&log, &name, &records(["later"]));
+    assert_eq!(texts(&reader.until(0, last + 1).unwrap()), ["later"]);
 }
 
 #[test]

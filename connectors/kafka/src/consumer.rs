@@ -46,8 +46,12 @@ impl KafkaConsumer {
     pub fn new(settings: &Settings, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Self> {
         let share = BUFFER_BYTES / starts.len().max(1);
         let queue_kilobytes = (share.clamp(32 << 10, 8 << 20) >> 10).to_string();
-        // Fetches are counted before they are decompressed.
-        let fetch_bytes = (share / 8).clamp(16 << 10, 1 << 20).to_string();
+        // Fetches are counted before they are decompressed. Below the size of a batch, each brings only one partition.
+        let fetch_bytes = (share / 8).clamp(128 << 10, 1 << 20).to_string();
+        // librdkafka keeps hundreds of bytes beside each record, so small ones are limited by their number.
+        let queue_records = (share / 256).clamp(128, 32_768).to_string();
+        // Each look at the full queues costs by their number.
+        let queue_backoff_ms = (starts.len() / 8).clamp(5, 50).to_string();
         let own = [
             ("isolation.level", "read_committed"),
             ("check.crcs", "true"),
@@ -56,11 +60,12 @@ impl KafkaConsumer {
             ("auto.commit.enable", "false"),
             ("enable.auto.offset.store", "false"),
             ("queued.max.messages.kbytes", &queue_kilobytes),
+            ("queued.min.messages", &queue_records),
             ("max.partition.fetch.bytes", &fetch_bytes),
             ("fetch.max.bytes", "4194304"),
             // A broker has one fetch at a time, so waiting for idle partitions delays one whose queue has just drained.
             ("fetch.wait.max.ms", "100"),
-            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.queue.backoff.ms", &queue_backoff_ms),
             ("fetch.error.backoff.ms", "50"),
         ];
         let (name, started, on_event) = (c_string(topic)?, Instant::now(), wake.clone());

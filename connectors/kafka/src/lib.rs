@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod consumer;
+mod deliveries;
 mod failure;
 mod lease;
 mod native;

@@ -11,13 +11,13 @@
 //! a slower one the producer is not reusable, and its successor's new epoch fences the stray request.
 
 use crate::Cluster;
-use crate::client::{self, Client, Event, TIMEOUT, Topic};
+use crate::client::{self, Client, TIMEOUT, Topic};
+use crate::deliveries::{Backlog, Deliveries, Destination};
 use crate::failure::{Failure, Outcome};
 use crate::native::millis;
 use derivant_log::{LogError, Producer, Receipt, Record, Records, Result};
-use parking_lot::Mutex;
 use rdkafka::bindings::{self as ffi, rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as FieldValue};
-use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaRespErr as Status, RDKafkaType};
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
@@ -26,6 +26,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const CHUNK: usize = 256;
+const BATCH_RECORDS: usize = 2000;
 const MAX_BACKOFF_MS: u64 = 4000;
 
 /// What producers learn about the cluster, for their successors.
@@ -38,7 +39,7 @@ pub struct Tuning {
 
 impl Tuning {
     pub fn new() -> Self {
-        Self { backoff_ms: 250.into(), batch_bytes: (256 << 10).into() }
+        Self { backoff_ms: 250.into(), batch_bytes: 1_000_000.into() }
     }
 
     pub fn fit_batches(&self, max_record_bytes: usize) {
@@ -50,64 +51,39 @@ pub struct KafkaProducer {
     topics: HashMap<String, Topic>,
     client: Client,
     cluster: Arc<Cluster>,
-    deliveries: Arc<Mutex<Deliveries>>,
+    deliveries: Arc<Deliveries>,
     timeout: Duration,
     backoff_ms: u64,
-    batch_bytes: usize,
     commits: u64,
     /// Where the open transaction's last record went.
     last: Option<Destination>,
 }
 
-/// The address of a topic's handle, and a partition.
-type Destination = (usize, i32);
-
-#[derive(Default)]
-struct Deliveries {
-    last_offsets: HashMap<Destination, Option<i64>>,
-    failure: Option<(Destination, Failure)>,
-}
-
-impl Deliveries {
-    /// A report covers one batch, so its first record tells of all.
-    fn note(&mut self, report: &Event) {
-        // SAFETY: the event is a live delivery report, which owns its messages.
-        let (count, first) = unsafe {
-            let count = ffi::rd_kafka_event_message_count(report.ptr()) as i64;
-            (count, ffi::rd_kafka_event_message_next(report.ptr()).as_ref())
-        };
-        let Some(first) = first else { return };
-        let destination = (first.rkt.addr(), first.partition);
-        if let Err(failure) = Failure::check(first.err) {
-            self.failure.get_or_insert((destination, failure));
-        }
-        // After some retries the broker does not say the offset.
-        self.last_offsets.insert(destination, (first.offset >= 0).then(|| first.offset + count - 1));
-    }
-}
-
 impl KafkaProducer {
     pub fn new(cluster: &Arc<Cluster>, id: &str, timeout: Duration) -> Result<Self> {
-        let (backoff_ms, batch_bytes) =
-            (cluster.tuning.backoff_ms.load(Relaxed), cluster.tuning.batch_bytes.load(Relaxed));
+        let Cluster { settings, tuning, .. } = &**cluster;
+        let (backoff_ms, timeout_ms) = (tuning.backoff_ms.load(Relaxed), millis(timeout).max(1000));
+        let batch_records = settings.number("batch.num.messages").unwrap_or(BATCH_RECORDS);
+        let batch_bytes = settings.number("batch.size").unwrap_or(tuning.batch_bytes.load(Relaxed));
         let own = [
             ("transactional.id", id),
-            ("transaction.timeout.ms", &millis(timeout).max(1000).to_string()),
+            ("transaction.timeout.ms", &timeout_ms.to_string()),
             ("retry.backoff.ms", &backoff_ms.to_string()),
             ("retry.backoff.max.ms", &backoff_ms.to_string()),
             ("compression.type", "lz4"),
-            // A commit does not wait for this.
-            ("linger.ms", "20"),
+            // Records leave when a batch is full or at the commit, and never by time: see `deliveries`.
+            ("linger.ms", &(timeout_ms / 2).min(60_000).to_string()),
+            ("batch.num.messages", &batch_records.to_string()),
             ("batch.size", &batch_bytes.to_string()),
-            ("message.max.bytes", &cluster.settings.max_message_bytes().to_string()),
-            ("queue.buffering.max.kbytes", &(cluster.settings.max_message_bytes() / 1024 + 1).to_string()),
+            ("message.max.bytes", &settings.max_message_bytes().to_string()),
+            ("queue.buffering.max.kbytes", &(settings.max_message_bytes() / 1024 + 1).to_string()),
             ("queue.buffering.max.messages", "50000"),
         ];
-        let deliveries = Arc::new(Mutex::new(Deliveries::default()));
+        let deliveries = Arc::new(Deliveries::new(batch_records, batch_bytes));
         let reports = deliveries.clone();
-        let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &own, move |event| {
+        let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, settings, &own, move |event| {
             if client::event_type(event) == ffi::RD_KAFKA_EVENT_DR {
-                reports.lock().note(event);
+                reports.on_report(event);
             }
         })?;
         // With no connection yet, librdkafka would look for the coordinator only half a second later.
@@ -117,7 +93,7 @@ impl KafkaProducer {
         });
         started.map_err(|failure| client.explain(failure).during(format_args!("start transactions as `{id}`")))?;
         let (topics, cluster) = (HashMap::new(), cluster.clone());
-        Ok(Self { topics, client, cluster, deliveries, timeout, backoff_ms, batch_bytes, commits: 0, last: None })
+        Ok(Self { topics, client, cluster, deliveries, timeout, backoff_ms, commits: 0, last: None })
     }
 
     fn produce(&mut self, topic: &str, partition: i32, records: &Records) -> Outcome {
@@ -129,7 +105,8 @@ impl KafkaProducer {
             // SAFETY: the client is live, and the error is ours.
             unsafe { Failure::check_owned(ffi::rd_kafka_begin_transaction(self.client.ptr()))? };
         }
-        self.last = Some((handle.addr(), partition));
+        let destination = (handle.addr(), partition);
+        self.last = Some(destination);
         let mut plain = Vec::with_capacity(records.len().min(CHUNK));
         for record in records.iter() {
             // The batch call takes neither.
@@ -140,51 +117,51 @@ impl KafkaProducer {
                 plain.push(ffi::rd_kafka_message_t { key, key_len, payload, len, ..unsafe { std::mem::zeroed() } });
             }
             if !is_plain || plain.len() == CHUNK {
-                self.until_queued(|| produce_batch(handle, partition, &mut plain))?;
+                self.until_queued(destination, |backlog| produce_batch(handle, partition, &mut plain, backlog))?;
             }
             if !is_plain {
-                self.until_queued(|| produce_one(&self.client, handle, partition, record))?;
+                let size = raw(record.key()).1 + raw(record.value()).1;
+                self.until_queued(destination, |backlog| {
+                    produce_one(&self.client, handle, partition, record).map(|()| backlog.push(size))
+                })?;
             }
         }
-        self.until_queued(|| produce_batch(handle, partition, &mut plain))
+        self.until_queued(destination, |backlog| produce_batch(handle, partition, &mut plain, backlog))
     }
 
-    fn until_queued(&self, mut attempt: impl FnMut() -> Outcome) -> Outcome {
-        let mut full_since = None;
+    fn until_queued(&self, destination: Destination, mut attempt: impl FnMut(&mut Backlog) -> Outcome) -> Outcome {
         loop {
-            match attempt() {
-                Err(Failure { code: Code::QueueFull, .. })
-                    if full_since.get_or_insert_with(Instant::now).elapsed() < self.timeout =>
-                {
-                    std::thread::sleep(Duration::from_millis(2));
-                }
+            match self.deliveries.track(destination, &mut attempt) {
+                Err(Failure { code: Code::QueueFull, .. }) if self.deliveries.await_report(self.timeout) => {}
+                Err(Failure { code: Code::QueueFull, .. }) => self.flush()?,
                 outcome => return outcome,
             }
         }
     }
 
+    /// Sends all that is queued, and returns as the last of it is acknowledged.
+    fn flush(&self) -> Outcome {
+        let deadline = Instant::now() + self.timeout + TIMEOUT;
+        self.deliveries.await_full_batches(self.timeout);
+        let remaining = millis(deadline.saturating_duration_since(Instant::now()));
+        // SAFETY: the client is live.
+        Failure::check(unsafe { ffi::rd_kafka_flush(self.client.ptr(), remaining) })?;
+        self.deliveries.failure().map_or(Ok(()), |(_, failure)| Err(failure))
+    }
+
     /// Returns how long the EndTxn request took.
     fn end_transaction(&self) -> Outcome<Duration> {
+        self.flush()?;
+        let start = Instant::now();
         // SAFETY: the client is live, and the error is ours.
-        unsafe {
-            Failure::check(ffi::rd_kafka_flush(self.client.ptr(), millis(self.timeout.saturating_add(TIMEOUT))))?;
-            if let Some((_, failure)) = &self.deliveries.lock().failure {
-                return Err(failure.clone());
-            }
-            let start = Instant::now();
-            Failure::check_owned(ffi::rd_kafka_commit_transaction(self.client.ptr(), millis(TIMEOUT)))?;
-            Ok(start.elapsed())
-        }
+        unsafe { Failure::check_owned(ffi::rd_kafka_commit_transaction(self.client.ptr(), millis(TIMEOUT)))? };
+        Ok(start.elapsed())
     }
 
     /// A refused record makes later calls fail vaguely, so its own error comes first.
     fn diagnose(&self, failure: Failure, topic: Option<&str>) -> LogError {
-        let refused = self
-            .deliveries
-            .lock()
-            .failure
-            .clone()
-            .filter(|(_, refusal)| !matches!(refusal.code, Code::PurgeQueue | Code::PurgeInflight));
+        let is_purge = |failure: &Failure| matches!(failure.code, Code::PurgeQueue | Code::PurgeInflight);
+        let refused = self.deliveries.failure().filter(|(_, refusal)| !is_purge(refusal));
         let (topic, failure) = match refused {
             Some(((address, _), refusal)) => {
                 let topic = self.topics.iter().find(|(_, handle)| handle.ptr().addr() == address);
@@ -198,7 +175,7 @@ impl KafkaProducer {
             return failure.during(format_args!("commit to {}", topics.join(", ")));
         };
         if failure.code == Code::MessageSizeTooLarge
-            && self.cluster.policy(topic).is_ok_and(|policy| policy.max_record_bytes < self.batch_bytes)
+            && self.cluster.policy(topic).is_ok_and(|policy| policy.max_record_bytes < self.deliveries.batch_bytes)
         {
             return LogError::Passing(format!("topic `{topic}` needs smaller batches, which it gets from now on"));
         }
@@ -223,7 +200,7 @@ impl Producer for KafkaProducer {
         if !reusable && self.commits <= 3 {
             self.cluster.tuning.backoff_ms.fetch_max(MAX_BACKOFF_MS.min(self.backoff_ms * 2), Relaxed);
         }
-        Ok(Receipt { last_offset: self.deliveries.lock().last_offsets.remove(&last).flatten(), reusable })
+        Ok(Receipt { last_offset: self.deliveries.last_offset(last), reusable })
     }
 }
 
@@ -247,17 +224,22 @@ fn produce_batch(
     topic: *mut ffi::rd_kafka_topic_t,
     partition: i32,
     messages: &mut Vec<ffi::rd_kafka_message_t>,
+    backlog: &mut Backlog,
 ) -> Outcome {
     if messages.is_empty() {
         return Ok(());
     }
     let (start, count) = (messages.as_mut_ptr(), messages.len() as i32);
     // SAFETY: the topic is live, and the messages point into records that outlive the call, which copies them.
-    if unsafe { ffi::rd_kafka_produce_batch(topic, partition, ffi::RD_KAFKA_MSG_F_COPY, start, count) } == count {
-        messages.clear();
-    }
+    unsafe { ffi::rd_kafka_produce_batch(topic, partition, ffi::RD_KAFKA_MSG_F_COPY, start, count) };
     // A full queue refuses every later message too, so order is kept.
-    messages.retain(|message| message.err != rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR);
+    messages.retain(|message| {
+        let queued = message.err == Status::RD_KAFKA_RESP_ERR_NO_ERROR;
+        if queued {
+            backlog.push(message.key_len + message.len);
+        }
+        !queued
+    });
     messages.first().map_or(Ok(()), |message| Failure::check(message.err))
 }
 

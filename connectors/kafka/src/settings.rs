@@ -75,7 +75,12 @@ impl Settings {
         [("bootstrap.servers", self.brokers.as_str())].into_iter().chain(COMMON.iter().chain(own).copied()).chain(user)
     }
 
+    /// The user's value for a property.
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.user.get(name)?.parse().ok()
+    }
+
     pub fn max_message_bytes(&self) -> usize {
-        self.user.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(MAX_MESSAGE_BYTES)
+        self.number("message.max.bytes").unwrap_or(MAX_MESSAGE_BYTES)
     }
 }

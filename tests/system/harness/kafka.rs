@@ -50,6 +50,10 @@ impl Broker {
         broker
     }
 
+    pub fn signal(&self, signal: Signal) {
+        self.server.as_ref().expect("the broker is not running").signal(signal);
+    }
+
     pub fn kill(&mut self) {
         self.server = None;
     }

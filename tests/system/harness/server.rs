@@ -48,6 +48,10 @@ impl Server {
         server
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Returns once it has exited.
     pub fn stop(mut self, signal: Signal) {
         self.end(signal);
@@ -55,7 +59,7 @@ impl Server {
 
     fn end(&mut self, signal: Signal) {
         if self.child.try_wait().unwrap().is_none() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+            self.signal(signal);
             self.child.wait().unwrap();
         }
     }
