@@ -31,8 +31,9 @@ lint: ## Check formatting, lints and types
 	@scripts/setup.sh lint
 	@$(env) cargo fmt --all --check
 	@$(env) cargo clippy --workspace --all-targets --locked $$(engine) -- -D warnings
-	@$(env) ruff check --no-cache && pyright
-	@$(env) deno lint && deno check
+	@$(env) ruff check --no-cache && deno lint
+	@$(env) cargo build --workspace --locked $$(engine)
+	@$(env) PATH=$$CARGO_TARGET_DIR/debug:$$PATH scripts/check-types.sh
 
 bench: build ## Measure against other stream processors; ARGS go to bench/run.sh
 	@scripts/setup.sh bench

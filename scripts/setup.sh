@@ -82,7 +82,10 @@ fi
 # from_pypi NAME VERSION and from_npm NAME VERSION put the program NAME on the PATH of scripts/env.sh.
 from_pypi() {
   local home=$tools/$1-$2
-  [ -x "$home/bin/$1" ] || { python3 -m venv "$home" && "$home/bin/pip" --disable-pip-version-check install -q "$1==$2"; }
+  if [ ! -x "$home/bin/$1" ]; then
+    python3 -m venv "$home"
+    "$home/bin/pip" --disable-pip-version-check install -q "$1==$2"
+  fi
   ln -sf "$home/bin/$1" "$tools/bin/"
 }
 from_npm() {
