@@ -102,7 +102,7 @@ impl Sql {
         }
         let connection = self.sqlite();
         let mut statement = connection.prepare(query).unwrap();
-        let names: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let names: Vec<String> = statement.column_names().map(Into::into).collect();
         let rows = statement.query_map([], |row| {
             let cell = |index: usize| match row.get_ref_unwrap(index) {
                 ValueRef::Integer(number) => json!(number),
@@ -183,6 +183,32 @@ fn a_failing_reduction_is_its_records_fault_and_has_no_effect() {
     project.catch_up();
     assert_eq!(project.read_reduced("ACME/totals"), [spend("a", 4)]);
     assert_eq!(project.run(&["read", "ACME/out", "--dead-letter"]).success().json().len(), 1);
+}
+
+#[test]
+fn the_record_that_makes_a_total_invalid_is_named() {
+    let collections = SPEND.replace("integer,", "integer, maximum: 10,") + "  ACME/totals: {key: [/id]}";
+    let project = Project::embedded().with("flow.yaml", &catalog(&collections, "{kafka: {}}", TO_TOPIC));
+    project.ingest("ACME/spend", &[spend("a", 4), spend("a", 5), spend("a", 6), spend("a", 1)]);
+    project.run(&["run", "--until-caught-up"]).exits(1).says("offset 2").says("once reduced, /total");
+    assert_eq!(project.read_reduced("ACME/totals"), [spend("a", 9)]);
+}
+
+#[test]
+fn a_reset_of_the_source_rebuilds_the_totals() {
+    let collections = |reset: u32, factor: u32| {
+        let lambda = format!("'SELECT $id, $total * {factor} AS total;'");
+        let transform = format!("{{name: scale, source: ACME/raw, shuffle: any, lambda: {lambda}}}");
+        let derive = format!("    derive: {{using: {{sqlite: {{}}}}, transforms: [{transform}]}}");
+        format!("{SPEND}    reset: {reset}\n{derive}\n  ACME/raw: {{}}\n  ACME/totals: {{key: [/id]}}")
+    };
+    let project = Project::embedded().with("flow.yaml", &catalog(&collections(0, 1), "{kafka: {}}", TO_TOPIC));
+    project.ingest("ACME/raw", &[spend("a", 1), spend("a", 2)]);
+    project.catch_up();
+    assert_eq!(project.read("ACME/totals").last(), Some(&spend("a", 3)));
+    project.write("flow.yaml", &catalog(&collections(1, 10), "{kafka: {}}", TO_TOPIC));
+    project.catch_up();
+    assert_eq!(project.read_reduced("ACME/totals"), [spend("a", 30)]);
 }
 
 #[test]

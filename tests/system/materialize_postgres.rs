@@ -1,7 +1,7 @@
 //! What is particular to PostgreSQL: its types, its connections, and crashes on either side of them.
 
 use crate::harness::postgres::{self, PASSWORD, Postgres};
-use crate::harness::{Project, Signal, eventually, eventually_eq};
+use crate::harness::{Project, Signal, eventually, eventually_eq, kafka};
 use crate::materialize::{SPEND, Sql, catalog, random_spending, spend, totals};
 use crate::materialize_sql::rows_with;
 use serde_json::json;
@@ -61,6 +61,23 @@ fn a_frozen_worker_that_wakes_after_a_takeover_counts_nothing_twice() {
     eventually_eq(table, model.clone());
     old.stop();
     assert_eq!(table(), model);
+}
+
+#[test]
+fn a_tombstone_may_lack_required_fields_and_an_excluded_one_may_be_required() {
+    let database = postgres::database();
+    let sql = Sql { project: Project::kafka().env("URL", &database.url), postgres: Some(database) };
+    let collections = SPEND.replace("required: [id]", "required: [id, total, email]");
+    sql.define(&collections, "", &format!("{TO_TABLE}, fields: {{recommended: true, exclude: [email]}}"));
+    for _ in 0..2 {
+        sql.feed("ACME/spend", &[json!({"id": "a", "total": 1, "email": "x"})]);
+    }
+    let not_null =
+        || sql.rows("SELECT attnotnull FROM pg_attribute WHERE attrelid = 't'::regclass AND attname = 'total'");
+    assert_eq!(not_null(), [json!({"attnotnull": true})]);
+    kafka::produce(&sql.project.name("ACME.spend"), [kafka::Record::tombstone("b")]);
+    sql.project.catch_up();
+    assert_eq!(sql.texts("total"), ["2", "NULL"]);
 }
 
 #[test]

@@ -175,6 +175,18 @@ fn a_written_schema_widens_its_table_and_an_incompatible_one_stops() {
 }
 
 #[test]
+fn a_reset_may_change_the_shard_count() {
+    for sql in Sql::both() {
+        for (settings, total) in [("shards: {count: 2}", "1"), ("reset: 1\n    shards: {count: 3}", "2")] {
+            sql.define(SPEND, "", FROM_SPEND);
+            sql.project.write("flow.yaml", &format!("{}    {settings}\n", sql.project.read_file("flow.yaml")));
+            sql.feed("ACME/spend", &[spend("a", 1)]);
+            assert_eq!(sql.texts("total"), [total]);
+        }
+    }
+}
+
+#[test]
 fn a_disabled_binding_waits_for_a_backfill() {
     for sql in Sql::both() {
         sql.define(&rows_with("n: {type: boolean}"), "", FROM_ROWS);

@@ -194,3 +194,36 @@ fn fault(error: anyhow::Error) -> Fault {
     let passing = matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::WouldBlock | ErrorKind::TimedOut));
     if passing || error.is::<LogError>() { Fault::Retry(error) } else { Fault::Stop(error) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn start(folder: &Path) -> (Journal, Option<String>) {
+        let target = Target { file: "out.jsonl".into(), binding: "out".into(), epoch: 0 };
+        let mut journal = Journal::open(folder, ".task", 0, vec![target]).unwrap();
+        let checkpoint = journal.take_over().unwrap();
+        journal.claim().unwrap();
+        (journal, checkpoint)
+    }
+
+    #[test]
+    fn a_takeover_finishes_a_commit_that_was_cut_short_and_fences_its_writer() {
+        for written_so_far in ["1\n", "1\n2", "1\n22\n"] {
+            let dir = tempfile::tempdir().unwrap();
+            let (old, file) = (start(dir.path()).0, dir.path().join("out.jsonl"));
+            old.commit("first", &[b"1\n".into()]).unwrap();
+            let mut state = old.lock().unwrap().1;
+            state.pending.push(("out.jsonl".into(), 2, 3));
+            state.shards.entry(0).or_default().checkpoint = Some("second".into());
+            old.save(&state, b"22\n").unwrap();
+            fs::write(&file, written_so_far).unwrap();
+
+            let (new, checkpoint) = start(dir.path());
+            assert_eq!(checkpoint.as_deref(), Some("second"));
+            assert!(matches!(old.commit("late", &[b"late\n".into()]), Err(Fault::Retry(_))));
+            new.commit("third", &[b"3\n".into()]).unwrap();
+            assert_eq!(fs::read_to_string(&file).unwrap(), "1\n22\n3\n");
+        }
+    }
+}

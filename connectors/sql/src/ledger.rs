@@ -86,3 +86,31 @@ impl Ledger {
         Ok(json)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::database::Access;
+    use crate::sqlite::Sqlite;
+
+    #[test]
+    fn a_takeover_fences_the_earlier_writer_of_that_shard_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = |shard: u32| {
+            let mut database = Sqlite::open(&dir.path().join("out.db")).unwrap();
+            let ledger = Ledger::open(&mut database, &[], Writer { task: "task".into(), shard }).unwrap();
+            (ledger.take_over(&mut database).unwrap(), ledger, database)
+        };
+        let commit = |(_, ledger, database): &mut (_, Ledger, Sqlite), checkpoint: &str| {
+            database.begin(Access::Write)?;
+            ledger.commit(database, Some(checkpoint))
+        };
+        let (mut old, mut neighbour) = (open(0), open(1));
+        commit(&mut old, "first").unwrap();
+        assert_eq!(open(0).0.as_deref(), Some("first"));
+        commit(&mut neighbour, "other").unwrap();
+        assert!(matches!(commit(&mut old, "second"), Err(Fault::Retry(error)) if error.is::<LogError>()));
+        drop(old);
+        assert_eq!(open(0).0.as_deref(), Some("first"));
+    }
+}

@@ -42,8 +42,9 @@ impl<D: Database> Sink for Tables<D> {
 
     fn start(&mut self) -> Result<()> {
         self.database.begin(Access::Define)?;
+        let count = self.tables.len();
         for table in &mut self.tables {
-            table.claim(&mut self.database, &self.ledger, self.has_committed)?;
+            table.claim(&mut self.database, &self.ledger, self.has_committed, count)?;
             table.evolve(&mut self.database, &self.ledger, &[])?;
         }
         self.ledger.commit(&mut self.database, None)

@@ -83,7 +83,13 @@ impl Table {
     }
 
     /// Makes sure that the table is this binding's to write, and drops it if the catalog asks for a rebuild.
-    pub fn claim(&mut self, database: &mut impl Database, ledger: &Ledger, has_committed: bool) -> Result<()> {
+    pub fn claim(
+        &mut self,
+        database: &mut impl Database,
+        ledger: &Ledger,
+        has_committed: bool,
+        tables: usize,
+    ) -> Result<()> {
         const REBUILD: &str = "Raise the binding's `backfill` to build it anew";
         const MOVE: &str = "Name another table, or drop this one";
         let json = ledger.definitions(database)?.remove(&self.name);
@@ -119,7 +125,7 @@ impl Table {
         }
         let any_row = format!("SELECT '' FROM {} LIMIT 1", self.name);
         let is_new = !has_committed || self.definition.columns.is_empty() || database.query(&any_row, &[])?.is_empty();
-        self.written = (is_new && self.key.is_some()).then(Written::new);
+        self.written = (is_new && self.key.is_some()).then(|| Written::new(tables));
         Ok(())
     }
 

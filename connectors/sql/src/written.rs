@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-/// Two mebibytes, which tell 97 of 100 new keys from two million old ones.
+/// A shard's tables share two mebibytes, which is a byte each for two million keys.
 const WORDS: usize = 1 << 18;
 
 pub struct Written {
@@ -12,13 +12,13 @@ pub struct Written {
 }
 
 impl Written {
-    pub fn new() -> Self {
-        Self { hasher: Default::default(), words: vec![0; WORDS] }
+    pub fn new(tables: usize) -> Self {
+        Self { hasher: Default::default(), words: vec![0; WORDS.div_ceil(tables)] }
     }
 
     fn place(&self, key: &[u8]) -> (usize, u64) {
         let hash = self.hasher.hash_one(key);
-        ((hash >> 32) as usize % WORDS, (0..4).fold(0, |bits, probe| bits | 1 << (hash >> (6 * probe) & 63)))
+        ((hash >> 32) as usize % self.words.len(), (0..4).fold(0, |bits, probe| bits | 1 << (hash >> (6 * probe) & 63)))
     }
 
     pub fn insert(&mut self, key: &[u8]) {

@@ -1,11 +1,9 @@
 //! The documents that one transaction appends: partial reductions under delta updates, and otherwise all of them.
 
-use crate::current::invalid_result;
 use crate::sink::Row;
-use anyhow::{Context, Result};
 use derivant_doc::{Id, Key, Tape};
 use derivant_lambda::Input;
-use derivant_schema::{Combiner, Schema};
+use derivant_schema::{Combiner, Invalid, Schema};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -64,6 +62,8 @@ pub(crate) struct Deltas {
     group_by: Key,
     key: Vec<u8>,
     combiner: Combiner,
+    /// Keep documents apart, since combining some gave an invalid one.
+    pub careful: bool,
     published_at: hashbrown::HashMap<Vec<u8>, i64>,
     pub combined: Appended,
 }
@@ -73,13 +73,18 @@ impl Deltas {
         let mut combiner = Combiner::new(schema.clone());
         max_bytes.into_iter().for_each(|bytes| combiner.set_max_bytes(bytes));
         let (key, published_at, combined) = Default::default();
-        Self { schema: schema.clone(), group_by, key, combiner, published_at, combined }
+        Self { schema: schema.clone(), group_by, key, combiner, careful: false, published_at, combined }
     }
 
     pub fn add(&mut self, input: &Input<'_>, admit: impl FnOnce(&Row<'_>) -> Result<(), String>) -> Result<(), String> {
         self.key.clear();
         self.group_by.write(input.doc, &mut self.key);
-        admit(&Row { key: Some(&self.key), ..Appended::row(input) })?;
+        let row = Row { key: Some(&self.key), ..Appended::row(input) };
+        admit(&row)?;
+        if self.careful {
+            self.combined.push(&row);
+            return Ok(());
+        }
         self.combiner.add(&self.key, input.doc);
         *self.published_at.entry_ref(&self.key[..]).or_default() = input.record.timestamp();
         Ok(())
@@ -87,14 +92,14 @@ impl Deltas {
 
     pub fn size(&self) -> usize {
         // Draining copies every document.
-        2 * self.combiner.size()
+        2 * self.combiner.size() + self.combined.size()
     }
 
     /// Moves the partial reductions to `combined`.
-    pub fn drain(&mut self) -> Result<()> {
+    pub fn drain(&mut self) -> Result<(), Invalid> {
         let drained = self.combiner.drain(|key, doc, combined| {
             if combined {
-                self.schema.validate(doc).with_context(|| invalid_result(key))?;
+                self.schema.validate(doc)?;
             }
             let (key, published_at) = (Some(key), self.published_at.get(key).copied().unwrap_or_default());
             self.combined.push(&Row { key, doc, deleted: false, replaces: false, published_at, partition: 0 });

@@ -3,7 +3,7 @@
 use crate::sink::{Row, Stored};
 use anyhow::{Context, Result};
 use derivant_doc::{Doc, Tape, Value};
-use derivant_schema::{Schema, is_delete};
+use derivant_schema::{Invalid, Schema, is_delete};
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -23,6 +23,10 @@ struct Entry {
 
 pub(crate) struct Current {
     schema: Arc<Schema>,
+    /// Stored documents lack excluded fields, which the schema may require.
+    pub pruned: bool,
+    /// Validate after each document, to find the one that is to blame.
+    pub careful: bool,
     hasher: foldhash::fast::RandomState,
     slots: HashTable<u32>,
     keys: Vec<u8>,
@@ -34,7 +38,7 @@ pub(crate) struct Current {
 impl Current {
     pub fn new(schema: Arc<Schema>) -> Self {
         let (hasher, slots, keys, entries, scratch) = Default::default();
-        Self { schema, hasher, slots, keys, entries, document_bytes: 0, scratch }
+        Self { schema, pruned: false, careful: false, hasher, slots, keys, entries, document_bytes: 0, scratch }
     }
 
     #[inline]
@@ -100,6 +104,9 @@ impl Current {
         self.scratch.clear();
         let reduced = self.schema.reduce_full(left, right, &mut self.scratch).map_err(|error| error.to_string())?;
         let (key, doc) = (Some(&self.keys[entry.key.clone()]), self.scratch.get(reduced.id));
+        if self.careful && !reduced.deleted {
+            validate(&self.schema, doc, self.pruned).map_err(|invalid| format!("once reduced, {invalid}"))?;
+        }
         admit(&Row { key, doc, deleted: reduced.deleted, replaces: entry.replaces, published_at, partition: 0 })?;
 
         // A second delete must not wipe the last values that the first left for a soft delete to show.
@@ -117,16 +124,15 @@ impl Current {
         Ok(())
     }
 
-    /// The changed keys, validated. `pruned` values may lack required fields.
-    pub fn rows(&self, pruned: bool) -> Result<Vec<Row<'_>>> {
+    /// The changed keys, validated.
+    pub fn rows(&self) -> Result<Vec<Row<'_>>> {
         let mut rows = Vec::with_capacity(self.entries.len());
         for entry in &self.entries {
             let Some(doc) = entry.doc.as_ref().filter(|_| entry.changed).map(Doc::root) else { continue };
             let Entry { deleted, replaces, published_at, .. } = *entry;
             let key = &self.keys[entry.key.clone()];
             if entry.combined && !deleted {
-                let valid = if pruned { self.schema.validate_tombstone(doc) } else { self.schema.validate(doc) };
-                valid.with_context(|| invalid_result(key))?;
+                validate(&self.schema, doc, self.pruned).with_context(|| invalid_result(key))?;
             }
             rows.push(Row { key: Some(key), doc, deleted, replaces, published_at, partition: 0 });
         }
@@ -147,6 +153,10 @@ impl Current {
     }
 }
 
-pub(crate) fn invalid_result(key: &[u8]) -> String {
+fn validate(schema: &Schema, doc: Value<'_>, pruned: bool) -> Result<(), Invalid> {
+    if pruned { schema.validate_tombstone(doc) } else { schema.validate(doc) }
+}
+
+fn invalid_result(key: &[u8]) -> String {
     format!("the reduced document of key `{:.200}` does not fit the schema", String::from_utf8_lossy(key))
 }

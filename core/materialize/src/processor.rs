@@ -6,7 +6,7 @@ use crate::field::{Updates, group_key};
 use crate::sink::{Row, Sink};
 use derivant_catalog::Materialization;
 use derivant_lambda::{Fault, Input};
-use derivant_runtime::{Destination, Outbox, Processor};
+use derivant_runtime::{Destination, Outbox, Processor, Redo};
 use derivant_state::Store;
 
 /// What one shard may hold before its transaction ends.
@@ -28,10 +28,12 @@ pub(crate) struct Materializer<S> {
     slots: Vec<usize>,
     /// How many keys the next load may ask for. It starts low, since nothing says how large their documents are.
     load_limit: usize,
+    /// A reduced document was invalid, so the transaction is being read again with each step checked.
+    careful: bool,
 }
 
 impl<S: Sink> Materializer<S> {
-    pub fn new(materialization: &Materialization, sink: S) -> Self {
+    pub fn new(materialization: &Materialization, sink: S, careful: bool) -> Self {
         let held = materialization.bindings.iter().enumerate().map(|(index, binding)| {
             let schema = &binding.source.collection.read_schema;
             match (Updates::of(&materialization.endpoint, binding), group_key(binding)) {
@@ -40,7 +42,7 @@ impl<S: Sink> Materializer<S> {
                 _ => Held::Append(Appended::default()),
             }
         });
-        Self { held: held.collect(), sink, slots: Vec::new(), load_limit: 64 }
+        Self { held: held.collect(), sink, slots: Vec::new(), load_limit: 64, careful }
     }
 
     /// Finds the slots of the next inputs, and loads the keys that are new to this transaction.
@@ -103,7 +105,17 @@ impl<S: Sink> Processor for Materializer<S> {
     }
 
     fn start(&mut self) -> Result<(), Fault> {
-        self.sink.start()
+        self.sink.start()?;
+        for (binding, held) in self.held.iter_mut().enumerate() {
+            match held {
+                Held::Standard(current) => {
+                    (current.pruned, current.careful) = (self.sink.prunes(binding), self.careful)
+                }
+                Held::Delta(deltas) => deltas.careful = self.careful,
+                Held::Append(_) => {}
+            }
+        }
+        Ok(())
     }
 
     fn process(&mut self, inputs: &[Input<'_>], _: &mut Outbox) -> Result<usize, Fault> {
@@ -138,12 +150,15 @@ impl<S: Sink> Processor for Materializer<S> {
     }
 
     fn finish(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
-        let rows = self.held.iter_mut().enumerate().map(|(binding, held)| match held {
-            Held::Standard(current) => current.rows(self.sink.prunes(binding)),
-            Held::Delta(deltas) => deltas.drain().map(|()| deltas.combined.rows()),
+        let rows = self.held.iter_mut().map(|held| match held {
+            Held::Standard(current) => current.rows(),
+            Held::Delta(deltas) => deltas.drain().map(|()| deltas.combined.rows()).map_err(Into::into),
             Held::Append(appended) => Ok(appended.rows()),
         });
-        let rows: Vec<_> = rows.collect::<Result<_, _>>().map_err(Fault::Stop)?;
+        let rows: Vec<_> = rows.collect::<Result<_, _>>().map_err(|invalid| match self.careful {
+            true => Fault::Stop(invalid),
+            false => Fault::Retry(Redo.into()),
+        })?;
         self.sink.write(&rows, outbox)?;
         for held in &mut self.held {
             match held {

@@ -83,6 +83,8 @@ struct Rules<'a> {
     table: bool,
     /// The destination itself holds the documents that reductions start from.
     stores_document: bool,
+    /// A keyless collection's table keeps whole documents by default, so that what has no column is not lost.
+    archives: bool,
     /// `None` is any depth.
     depth: Option<usize>,
     keys: Vec<String>,
@@ -98,6 +100,7 @@ impl<'a> Rules<'a> {
             known,
             table,
             stores_document: table && Updates::of(endpoint, binding) == Updates::Standard,
+            archives: table && Updates::of(endpoint, binding) == Updates::Append,
             depth: binding.fields.as_ref().and_then(|fields| fields.depth),
             keys: key_names(binding),
             hidden: hidden_locations(binding),
@@ -115,6 +118,7 @@ impl<'a> Rules<'a> {
         let materialized = self.known.materialized.contains(&name);
         let recommends = self.depth != Some(0) && !self.passes_whole_documents();
         let published_at = self.table && is(&|field| field.projection.location == Location::PublishedAt);
+        let archived = self.archives && is(&Field::is_root);
         let reasons = [
             (Select::GroupBy, self.keys.iter().any(|key| key == name)),
             (Select::CurrentDocument, document && materialized),
@@ -123,7 +127,7 @@ impl<'a> Rules<'a> {
             (Select::Materialized, materialized),
             (Select::Explicit, recommends && is(&|field| field.projection.explicit)),
             (Select::NeededLocation, document),
-            (Select::Metadata, recommends && (published_at || name == OPERATION)),
+            (Select::Metadata, recommends && (published_at || archived || name == OPERATION)),
             (Select::Depth, is(&|field| self.is_within_depth(field))),
         ];
         reasons.into_iter().find_map(|(reason, holds)| holds.then_some(reason))

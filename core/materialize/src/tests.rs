@@ -29,7 +29,8 @@ fn materialization(collection: &str, endpoint: &str, fields: &str) -> Arc<Materi
     let fields = if fields.is_empty() { String::new() } else { format!(", fields: {{{fields}}}") };
     let binding = format!("{{source: a/people, resource: {{{resource}: out}}{fields}}}");
     let text = format!(
-        "collections:\n  a/people: {collection}\nmaterializations:\n  a/out: {{endpoint: {endpoint}, bindings: [{binding}]}}"
+        "collections:\n  a/people: {collection}\n\
+        materializations:\n  a/out: {{endpoint: {endpoint}, bindings: [{binding}]}}"
     );
     let options = LoadOptions { files: Some([("/p/flow.yaml".into(), text)].into()), ..LoadOptions::default() };
     let loaded = derivant_catalog::load("/p/flow.yaml".as_ref(), &options).unwrap();

@@ -62,7 +62,7 @@ impl Totals {
                 self.spilled.insert((KeyedStore::open(Some(dir.path()))?, dir))
             }
         };
-        self.current.rows(false)?.iter().for_each(|row| self.shelf.save(store, row));
+        self.current.rows()?.iter().for_each(|row| self.shelf.save(store, row));
         self.current.clear();
         store.commit(b"spilled")
     }
@@ -74,7 +74,7 @@ impl Totals {
             self.spill()?;
         }
         let Some((store, _)) = &mut self.spilled else {
-            let mut rows = self.current.rows(false)?;
+            let mut rows = self.current.rows()?;
             rows.sort_unstable_by(|left, right| key.compare(left.doc, right.doc));
             return rows.iter().filter(|row| !row.deleted).try_for_each(|row| emit(row.doc));
         };

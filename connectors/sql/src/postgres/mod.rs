@@ -76,7 +76,8 @@ fn fault(error: tokio_postgres::Error) -> Fault {
     match *code {
         _ if passing || *code == SqlState::LOCK_NOT_AVAILABLE => Fault::Retry(anyhow!(cause)),
         SqlState::UNIQUE_VIOLATION => Fault::Stop(anyhow!(
-            "{cause}. If two spellings of a key are equal in its column, give the field `castToString` and raise `backfill`"
+            "{cause}. If two spellings of a key are equal in its column, \
+            give the field `castToString` and raise `backfill`"
         )),
         _ => Fault::Stop(anyhow!(cause)),
     }
