@@ -45,6 +45,10 @@ pub struct Flags {
     /// How logs are written [default: text]
     #[arg(long, global = true, value_name = "FORMAT", value_parser = ["text", "json"])]
     log_format: Option<String>,
+    /// flowctl's spelling of `--log-format json`
+    #[arg(long, global = true, hide = true)]
+    #[serde(skip)]
+    log_json: bool,
     /// A librdkafka property, such as security.protocol=SASL_SSL
     #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = property)]
     #[serde(skip)]
@@ -73,7 +77,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn load(flags: Flags) -> Result<Self> {
+    pub fn load(mut flags: Flags) -> Result<Self> {
+        flags.log_format = flags.log_format.or(flags.log_json.then(|| "json".into()));
         let mut kafka = BTreeMap::new();
         let mut environment = Environment::with_prefix("DERIVANT").ignore_empty(true).collect()?;
         let source = flags.source.clone().or(environment.remove("source").map(|path| path.to_string().into()));

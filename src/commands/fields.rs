@@ -2,8 +2,8 @@
 
 use crate::session::{Session, named};
 use derivant_materialize::{Known, Selection, Verdict, binding_name};
-use derivant_runtime::inferred_schemas;
 use derivant_schema::Inference;
+use derivant_testing::known_schemas;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,9 +21,9 @@ struct Row {
 pub fn run(session: &Session, args: &Args) -> anyhow::Result<()> {
     let plan = session.plan()?;
     let spec = named(&plan.materializations, &args.materialization, "materialization")?;
-    let sources = spec.bindings.iter().map(|binding| &*binding.source.collection);
+    let sources = spec.bindings.iter().map(|binding| &binding.source.collection);
     let inferred = match sources.clone().any(|collection| collection.infers) {
-        true => inferred_schemas(&session.site_to_read()?, sources)?,
+        true => known_schemas(&session.site_to_read()?, sources)?,
         false => Default::default(),
     };
     let rows = spec.bindings.iter().flat_map(|binding| {

@@ -4,7 +4,7 @@ use crate::session::{Session, show};
 use crate::terminal::say;
 use anyhow::{Context, Result};
 use derivant_catalog::{LoadOptions, Plan};
-use derivant_runtime::inferred_schemas;
+use derivant_testing::known_schemas;
 
 pub fn run(session: &Session) -> Result<()> {
     let loaded = session.load(&LoadOptions { allow_missing_code: true, ..LoadOptions::default() })?;
@@ -14,9 +14,10 @@ pub fn run(session: &Session) -> Result<()> {
 
 pub fn write_files(session: &Session, plan: &Plan) -> Result<()> {
     let mut inferred = std::collections::BTreeMap::new();
-    if plan.collections.values().any(|collection| collection.infers) {
-        let stored = inferred_schemas(&session.site_to_read()?, plan.collections.values().map(|it| &**it))?;
-        inferred.extend(stored.into_iter().map(|(name, inference)| (name, inference.shape())));
+    let sources = plan.derivations.values().flat_map(|it| &it.transforms).map(|it| &it.source.collection);
+    if sources.clone().any(|collection| collection.infers) {
+        let known = known_schemas(&session.site_to_read()?, sources)?;
+        inferred.extend(known.into_iter().map(|(name, inference)| (name, inference.shape())));
     }
     for backend in crate::backends::all(&session.settings) {
         let derivations: Vec<_> = plan.derivations.values().map(|it| &**it).filter(|it| backend.handles(it)).collect();

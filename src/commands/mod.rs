@@ -1,12 +1,17 @@
 //! One file for each command.
 
 mod check;
+mod completions;
 mod fields;
 mod generate;
 mod ingest;
+mod init;
+mod preview;
 mod read;
 mod run;
+mod schema;
 mod status;
+pub mod test;
 
 use crate::session::Session;
 
@@ -20,12 +25,22 @@ pub enum Command {
     Read(read::Args),
     /// Report every error in the catalog
     Check,
+    /// Run the catalog's tests, with no broker
+    Test(test::Args),
+    /// Print what a derivation makes of real data or a fixture, and keep none of it
+    Preview(preview::Args),
     /// Show each task's state and lag
     Status,
     /// Explain which fields a materialization includes, and why
     Fields(fields::Args),
     /// Write typed interfaces, and stubs for missing files
     Generate,
+    /// Start a working project, with a test
+    Init(init::Args),
+    /// Print the catalog's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -35,6 +50,11 @@ impl Command {
             Self::Ingest(args) => ingest::run(session, &args),
             Self::Read(args) => read::run(session, &args),
             Self::Check => check::run(session),
+            Self::Test(args) => test::run(session, &args),
+            Self::Preview(args) => preview::run(session, &args),
+            Self::Init(args) => init::run(session, &args),
+            Self::Schema => schema::run(),
+            Self::Completions(args) => completions::run(&args),
             Self::Status => status::run(session),
             Self::Fields(args) => fields::run(session, &args),
             Self::Generate => generate::run(session),

@@ -68,13 +68,15 @@ pub(crate) struct Subscriber {
     pub shard: u32,
     /// By feed.
     progress: Vec<Progress>,
+    /// Its last view said that more was on its way, so it must be told when that is no longer so.
+    awaits_more: bool,
     sender: Sender<Delivery>,
 }
 
 impl Subscriber {
     pub fn new(shard: u32, progress: Vec<Progress>) -> (Self, Receiver<Delivery>) {
         let (sender, receiver) = bounded(VIEWS_IN_FLIGHT);
-        (Self { shard, progress, sender }, receiver)
+        (Self { shard, progress, awaits_more: false, sender }, receiver)
     }
 
     /// How far it has come in the feeds that shards share. Those far apart are better off with separate readers.
@@ -242,12 +244,12 @@ impl Pump {
                     None => due.remove(&cursor.partition),
                 };
             }
-            if progress == subscriber.progress && !even_if_unchanged {
+            if progress == subscriber.progress && !even_if_unchanged && (behind || !subscriber.awaits_more) {
                 continue;
             }
             let view = View { progress: progress.clone(), behind, ..std::mem::take(&mut merge.views[shard]) };
             match send(subscriber, Ok(view), &self.stopped) {
-                Some(true) => subscriber.progress = progress,
+                Some(true) => (subscriber.progress, subscriber.awaits_more) = (progress, behind),
                 Some(false) => return (self.subscribers.remove(index), false).1,
                 None => return false,
             }

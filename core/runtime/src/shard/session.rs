@@ -170,7 +170,8 @@ impl<'a> Session<'a> {
 
     /// When to commit if no view comes first: at once when idle, and a little later when more is on its way.
     fn deadline(&self, behind: bool, now: Instant) -> Instant {
-        let soon = if behind { now + LINGER } else { now };
+        let linger = if self.shard.site.clock.is_virtual() { IDLE_INTERVAL } else { LINGER };
+        let soon = if behind { now + linger } else { now };
         match self.transaction.opened {
             Some(opened) => soon.max(opened + self.shard.admitted.task.settings.min_transaction),
             None if !self.has_uncommitted() => self.transaction.since + IDLE_INTERVAL,
@@ -184,6 +185,7 @@ impl<'a> Session<'a> {
         let settings = &self.shard.admitted.task.settings;
         let longest = settings.max_transaction.min(LONGEST_TRANSACTION).max(settings.min_transaction);
         match self.transaction.opened {
+            Some(_) if self.shard.site.clock.is_virtual() => self.is_full(),
             Some(opened) => opened.elapsed() >= longest || self.is_full(),
             None => self.transaction.since.elapsed() >= PROGRESS_INTERVAL,
         }

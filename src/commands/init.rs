@@ -1,0 +1,66 @@
+//! `derivant init`
+
+use crate::session::Session;
+use crate::terminal::say;
+use anyhow::{Context, Result, ensure};
+use derivant_catalog::LoadOptions;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Created if need be
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// What the lambda is written in
+    #[arg(long, short, default_value = "sql")]
+    language: Language,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    #[value(alias = "sqlite")]
+    Sql,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "ts")]
+    Typescript,
+}
+
+pub fn run(session: &Session, Args { dir, language }: &Args) -> Result<()> {
+    let (using, lambda, code) = match language {
+        Language::Sql => {
+            ("sqlite: {}", "\n          lambda: spend.sql", ("spend.sql", include_str!("templates/spend.sql")))
+        }
+        Language::Python => ("python: { module: spend.py }", "", ("spend.py", include_str!("templates/spend.py.txt"))),
+        Language::Typescript => {
+            ("typescript: { module: spend.ts }", "", ("spend.ts", include_str!("templates/spend.ts.txt")))
+        }
+    };
+    let catalog = include_str!("templates/flow.yaml.txt").replace("{USING}", using).replace("{LAMBDA}", lambda);
+    let files = [("flow.yaml", &*catalog), code, ("orders.jsonl", include_str!("templates/orders.jsonl"))];
+    let is_taken = |name: &str| dir.join(name).symlink_metadata().is_ok();
+    for name in files.iter().map(|(name, _)| *name).chain(["flow.yml", "flow.json"]) {
+        ensure!(
+            !is_taken(name),
+            "{} exists already, so nothing was written\n  hint: name a new folder, as in `derivant init shop`",
+            dir.join(name).display()
+        );
+    }
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let ignored = (!is_taken(".gitignore")).then_some((".gitignore", ".derivant/\nflow_generated/\n"));
+    for (name, text) in files.into_iter().chain(ignored) {
+        let written = File::create_new(dir.join(name)).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| format!("cannot write {}", dir.join(name).display()))?;
+        say(format_args!("wrote {name}"));
+    }
+    let plan = derivant_catalog::load(&dir.join("flow.yaml"), &LoadOptions::default())?.plan;
+    super::generate::write_files(session, &plan)?;
+    let enter = if dir == Path::new(".") { String::new() } else { format!(", in {}", dir.display()) };
+    say(format_args!(
+        "\nNext{enter}:\n  derivant test\n  derivant ingest shop/orders orders.jsonl\n  \
+         derivant run --until-caught-up\n  derivant read shop/spend --reduce"
+    ));
+    Ok(())
+}

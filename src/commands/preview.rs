@@ -1,0 +1,200 @@
+//! `derivant preview`
+
+use super::{run::catch_signals, test::sandbox};
+use crate::session::{Checked, Session, named};
+use crate::terminal::{Usage, say, table};
+use anyhow::{Context, Result, ensure};
+use derivant_doc::{Doc, Kind, Value};
+use derivant_schema::Inference;
+use derivant_testing::{PreviewInput, PreviewOptions, Previewed, sample_schema};
+use serde_json::json;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, StdoutLock, Write};
+use std::num::NonZeroU64;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A table is held in memory until it is whole.
+const TABLE_ROWS: u64 = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The derivation [default: the only one]
+    #[arg(long, visible_alias = "collection")]
+    name: Option<String>,
+    /// Read documents from this file, or `-` for standard input, and not from the source topics
+    #[arg(long, value_name = "FILE")]
+    fixture: Option<PathBuf>,
+    /// Print the schema that the documents have, in place of them
+    #[arg(long, conflicts_with = "output_state")]
+    infer_schema: bool,
+    /// How documents are printed
+    #[arg(long, short, value_name = "FORMAT", default_value = "json")]
+    output: Format,
+    /// Go on past the backlog [default: when printing documents to a terminal]
+    #[arg(long, short, conflicts_with = "fixture")]
+    follow: bool,
+    /// End with the backlog [default: otherwise]
+    #[arg(long, conflicts_with = "follow")]
+    until_caught_up: bool,
+    /// Go on for this long, and no longer
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    /// End after this many documents
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<NonZeroU64>,
+    /// How many transactions to run between restarts from saved state; -1 is any number
+    #[arg(long, value_name = "COUNT,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = session)]
+    sessions: Vec<Transactions>,
+    /// The shortest transaction on live topics
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    delay: Option<Duration>,
+    /// The state that a class is constructed with
+    #[arg(long, value_name = "JSON", value_parser = state)]
+    initial_state: Option<Doc>,
+    /// Also print a class's state updates, as ["connectorState", UPDATE]
+    #[arg(long)]
+    output_state: bool,
+    /// How many shards to run [default: 1]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=64))]
+    shards: Option<u32>,
+    /// flowctl's Docker network, which has no use here
+    #[arg(long, hide = true)]
+    network: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+    Table,
+}
+
+#[derive(Clone)]
+struct Transactions(Option<NonZeroU64>);
+
+fn session(text: &str) -> Result<Transactions, &'static str> {
+    let count = (text != "-1").then(|| text.parse()).transpose();
+    count.map(Transactions).map_err(|_| "each must be a count above 0, or -1")
+}
+
+fn state(text: &str) -> Result<Doc> {
+    let state = Doc::parse(text.as_bytes())?;
+    ensure!(state.root().kind() == Kind::Object, "it must be an object");
+    Ok(state)
+}
+
+pub fn run(session: &Session, args: &Args) -> Result<()> {
+    let checked = session.checked()?;
+    let mut printer = Printer { format: args.output, out: BufWriter::new(io::stdout().lock()), rows: Vec::new() };
+    let underived = args.name.as_ref().filter(|name| !checked.plan.derivations.contains_key(*name));
+    let source = underived.and_then(|name| checked.plan.collections.get(name));
+    if let Some(source) = source.filter(|_| args.infer_schema && args.fixture.is_none()) {
+        return printer.schema(&sample_schema(&session.site_to_read()?, source)?);
+    }
+    let name = choose(&checked, args.name.as_deref())?;
+    let prints_as_it_goes = !args.infer_schema && args.output != Format::Table;
+    let is_watched = prints_as_it_goes && io::stdout().is_terminal() && io::stdin().is_terminal();
+    let options = PreviewOptions {
+        shards: args.shards,
+        sessions: args.sessions.iter().map(|transactions| transactions.0).collect(),
+        follow: !args.until_caught_up && (args.follow || args.timeout.is_some() || is_watched),
+        timeout: args.timeout,
+        delay: args.delay.unwrap_or_default(),
+        initial_state: args.initial_state.clone(),
+        // Reading a fixture may block, and must then be ended by the first signal.
+        interrupted: if args.fixture.is_some() { Default::default() } else { catch_signals()? },
+    };
+    let (site, mut fixture);
+    let input = match &args.fixture {
+        Some(path) => {
+            fixture = open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            PreviewInput::Fixture(&mut *fixture)
+        }
+        None => {
+            site = session.site_to_read()?;
+            PreviewInput::Live(&site)
+        }
+    };
+
+    let is_table = !prints_as_it_goes && !args.infer_schema;
+    let limit = args.limit.map(NonZeroU64::get).or(is_table.then_some(TABLE_ROWS));
+    let (mut inference, mut count) = (Inference::default(), 0);
+    let outcome = sandbox(&checked).preview(name, input, &options, |previewed| {
+        count += u64::from(matches!(previewed, Previewed::Document(_)));
+        match previewed {
+            Previewed::Document(doc) if args.infer_schema => _ = inference.widen(doc),
+            Previewed::Document(doc) => printer.print(doc)?,
+            Previewed::State(update) if args.output_state => printer.state(update)?,
+            Previewed::State(_) => {}
+            Previewed::Commit => printer.out.flush()?,
+            Previewed::CaughtUp => say("caught up, and waiting for more; end with Ctrl-C"),
+        }
+        Ok(if Some(count) == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    });
+    if args.infer_schema {
+        return outcome.and_then(|()| printer.schema(&inference));
+    }
+    outcome.and(printer.finish())?;
+    if Some(count) == limit && args.limit.is_none() {
+        say(format_args!("the table ends at {TABLE_ROWS} documents; raise that with `--limit`"));
+    }
+    Ok(())
+}
+
+fn choose<'a>(checked: &'a Checked, name: Option<&str>) -> Result<&'a str> {
+    let derivations = &checked.plan.derivations;
+    if let Some(name) = name {
+        return Ok(&named(derivations, name, "derivation")?.task.name);
+    }
+    match derivations.keys().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => anyhow::bail!("the catalog has no derivation to preview"),
+        [only] => Ok(only),
+        ref names => Err(Usage(format!("choose a derivation with `--name`: {}", names.join(", "))).into()),
+    }
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    Ok(if path == "-" { Box::new(io::stdin().lock()) } else { Box::new(BufReader::new(File::open(path)?)) })
+}
+
+struct Printer {
+    format: Format,
+    out: BufWriter<StdoutLock<'static>>,
+    rows: Vec<serde_json::Value>,
+}
+
+impl Printer {
+    fn print(&mut self, value: Value<'_>) -> Result<()> {
+        match self.format {
+            Format::Json => writeln!(self.out, "{value}")?,
+            Format::Yaml => write!(self.out, "---\n{}", serde_saphyr::to_string(&value)?)?,
+            Format::Table => self.rows.push(value.to_tree()),
+        }
+        Ok(())
+    }
+
+    fn state(&mut self, update: Value<'_>) -> Result<()> {
+        let line = match self.format {
+            Format::Table => Doc::from(&json!({"connectorState": update})),
+            _ => Doc::parse(format!(r#"["connectorState",{update}]"#).as_bytes())?,
+        };
+        self.print(line.root())
+    }
+
+    fn schema(mut self, inference: &Inference) -> Result<()> {
+        ensure!(!inference.is_empty(), "there are no documents to infer a schema from");
+        // A schema is a tree, and makes no table.
+        self.format = if self.format == Format::Table { Format::Yaml } else { self.format };
+        self.print(Doc::from(&inference.to_json()).root())?;
+        self.finish()
+    }
+
+    fn finish(mut self) -> Result<()> {
+        if !self.rows.is_empty() {
+            writeln!(self.out, "{}", table(&self.rows))?;
+        }
+        Ok(self.out.flush()?)
+    }
+}
