@@ -27,7 +27,7 @@ WORKLOADS = {
     for workload in [
         Workload("map", "bids", {"bid": None}),
         Workload("filter", "bids", {"bid": None}),
-        Workload("totals", "bids", {"bid": None}, key=["/auction"], totalled=True),
+        Workload("totals", "bids", {"bid": ["/auction"]}, key=["/auction"], totalled=True),
         Workload("dedup", "bids", {"bid": ["/auction", "/bidder"]}),
         Workload("join", "bids", {"auction": ["/id"], "bid": ["/auction"]}),
         Workload("flatten", "orders", {"order": None}, scale=0.05),
