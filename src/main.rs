@@ -4,6 +4,7 @@ mod backends;
 mod captures;
 mod commands;
 mod destinations;
+mod health;
 mod progress;
 mod server;
 mod session;

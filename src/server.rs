@@ -1,22 +1,53 @@
-//! The worker's one HTTP port.
+//! The worker's one HTTP port. It opens first, so that probes are answered while the worker starts.
 
 use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::routing::any_service;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use tokio::runtime::Runtime;
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8484));
 
-pub fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).with_context(|| format!("cannot listen on {address}; choose another with `--listen`"))
+/// Serves until it is dropped.
+pub struct Server {
+    pub address: SocketAddr,
+    runtime: Runtime,
+    mounted: Arc<OnceLock<Router>>,
 }
 
-/// Serves until the result is dropped.
-pub fn serve(listener: TcpListener, routes: axum::Router) -> Result<Runtime> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()?;
-    tracing::info!("listening on http://{}", listener.local_addr()?);
-    listener.set_nonblocking(true)?;
-    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    runtime.spawn(axum::serve(listener, routes).into_future());
-    Ok(runtime)
+impl Server {
+    /// Answers only `probes` until [`Server::mount`] is called.
+    pub fn start(address: SocketAddr, probes: Router) -> Result<Self> {
+        let listener = TcpListener::bind(address)
+            .with_context(|| format!("cannot listen on {address}; choose another with `--listen`"))?;
+        let (address, mounted) = (listener.local_addr()?, Arc::new(OnceLock::<Router>::new()));
+        let later = mounted.clone();
+        let routes = probes.fallback(move |request: Request| async move {
+            match later.get() {
+                Some(routes) => any_service::<_, ()>(routes.clone()).call(request, ()).await,
+                None => (StatusCode::SERVICE_UNAVAILABLE, "starting\n").into_response(),
+            }
+        });
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        runtime.spawn(axum::serve(listener, routes).into_future());
+        Ok(Self { address, runtime, mounted })
+    }
+
+    pub fn mount(&self, routes: Router) {
+        _ = self.mounted.set(routes);
+        tracing::info!("listening on http://{}", self.address);
+    }
+
+    pub fn stop(self) {
+        self.runtime.shutdown_timeout(Duration::from_secs(2));
+    }
 }

@@ -42,6 +42,9 @@ pub struct Flags {
     /// The longest that one call of a lambda may take [default: 30s]
     #[arg(long, global = true, value_name = "DURATION")]
     lambda_timeout: Option<String>,
+    /// How long a shard may be silent before /healthz fails [default: 5m more than --lambda-timeout]
+    #[arg(long, global = true, value_name = "DURATION")]
+    stall_timeout: Option<String>,
     /// How logs are written [default: text]
     #[arg(long, global = true, value_name = "FORMAT", value_parser = ["text", "json"])]
     log_format: Option<String>,
@@ -72,6 +75,7 @@ pub struct Settings {
     pub schema_registry: Option<String>,
     pub schema_registry_ca: Option<PathBuf>,
     pub lambda_timeout: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
     pub json_logs: bool,
     pub kafka: BTreeMap<String, String>,
 }
@@ -81,6 +85,7 @@ impl Settings {
         flags.log_format = flags.log_format.or(flags.log_json.then(|| "json".into()));
         let mut kafka = BTreeMap::new();
         let mut environment = Environment::with_prefix("DERIVANT").ignore_empty(true).collect()?;
+        remove_service_links(&mut environment);
         let source = flags.source.clone().or(environment.remove("source").map(|path| path.to_string().into()));
         let source = source.unwrap_or_else(default_source);
         let home = source.parent().unwrap_or(Path::new(""));
@@ -108,10 +113,6 @@ impl Settings {
             let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
             address.with_context(|| format!("`listen` is `{text}`, and must be like 127.0.0.1:8484"))
         });
-        let lambda_timeout = flags.lambda_timeout.map(|text| {
-            humantime::parse_duration(&text)
-                .with_context(|| format!("`lambda-timeout` is `{text}`, and must be like 30s"))
-        });
         let json_logs = match flags.log_format.as_deref() {
             None | Some("text") => false,
             Some("json") => true,
@@ -127,11 +128,27 @@ impl Settings {
             member_id: flags.member_id,
             schema_registry: flags.schema_registry,
             schema_registry_ca: flags.schema_registry_ca,
-            lambda_timeout: lambda_timeout.transpose()?,
+            lambda_timeout: duration("lambda-timeout", flags.lambda_timeout)?,
+            stall_timeout: duration("stall-timeout", flags.stall_timeout)?,
             json_logs,
             kafka,
         })
     }
+}
+
+fn duration(name: &str, text: Option<String>) -> Result<Option<Duration>> {
+    let parse = |text: String| {
+        humantime::parse_duration(&text).with_context(|| format!("`{name}` is `{text}`, and must be like 30s"))
+    };
+    text.map(parse).transpose()
+}
+
+/// Beside a Service named `derivant-kafka`, Kubernetes gives each pod `DERIVANT_KAFKA_SERVICE_HOST`,
+/// `DERIVANT_KAFKA_PORT` and the like.
+fn remove_service_links(environment: &mut Map<String, Value>) {
+    let services = environment.keys().filter_map(|name| name.strip_suffix("_service_host"));
+    let links: Vec<_> = services.flat_map(|name| [format!("{name}_service_"), format!("{name}_port")]).collect();
+    environment.retain(|name, _| !links.iter().any(|link| name.starts_with(link)));
 }
 
 fn default_source() -> PathBuf {

@@ -1,11 +1,12 @@
 //! `derivant run`
 
 use crate::progress::Progress;
-use crate::server;
+use crate::server::{self, Server};
 use crate::session::Session;
 use crate::terminal::Reported;
 use anyhow::{Context, Result, bail};
-use derivant_runtime::{Worker, WorkerOptions};
+use derivant_runtime::{Observer, Worker, WorkerOptions};
+use derivant_telemetry::Telemetry;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -26,25 +27,31 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
     let data_dir = session.data_dir()?;
     let _lock = lock(data_dir)?;
     let address = settings.listen.or((!args.until_caught_up).then_some(server::DEFAULT_ADDRESS));
-    let listener = address.map(server::bind).transpose()?;
+    let member = settings.member_id.clone().map_or_else(|| member_id(data_dir), Ok)?;
+    let telemetry = Arc::new(Telemetry::from_env(&member)?);
+    let server = address.map(|it| Server::start(it, crate::health::router(&telemetry, settings))).transpose()?;
     let site = session.site()?;
     let progress = Arc::new(Progress::default());
     let options = WorkerOptions {
-        member: settings.member_id.clone().map_or_else(|| member_id(data_dir), Ok)?,
+        member,
         stores: Some(data_dir.join("state").join(site.log.id()).join(&settings.namespace)),
         bounded: args.until_caught_up,
         eager: args.until_caught_up,
-        observer: progress.clone(),
+        observer: Arc::new(vec![progress.clone() as Arc<dyn Observer>, telemetry.clone()]),
     };
     let captures = address.map(|address| derivant_http::router(&site, &checked.plan, address, &options.member));
     let captures = captures.transpose()?.unwrap_or_default();
     let interrupted = catch_signals()?;
     let worker = Arc::new(Worker::start(&site, &tasks, &options)?);
+    telemetry.watch(&worker);
     let routes = axum::Router::new().merge(captures);
-    let server = listener.map(|listener| server::serve(listener, routes)).transpose()?;
+    if let Some(server) = &server {
+        server.mount(routes);
+    }
     let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up);
     worker.stop();
-    server.into_iter().for_each(|server| server.shutdown_timeout(Duration::from_secs(2)));
+    server.into_iter().for_each(Server::stop);
+    telemetry.finish();
     progress.finish();
     outcome
 }

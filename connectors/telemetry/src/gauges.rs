@@ -1,0 +1,73 @@
+//! What is read from the worker at each scrape or export.
+
+use crate::lag::Lags;
+use crate::{WorkerSlot, task_label};
+use derivant_runtime::{Phase, ShardStatus, TaskSnapshot, Worker};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{AsyncInstrument, Meter};
+use std::sync::Arc;
+
+const PHASES: [(Phase, &str); 4] = [
+    (Phase::Restoring, "restoring"),
+    (Phase::Running, "running"),
+    (Phase::Retrying, "retrying"),
+    (Phase::Stopped, "stopped"),
+];
+
+type Gauge<'a> = &'a dyn AsyncInstrument<f64>;
+
+pub fn register(meter: &Meter, slot: &WorkerSlot, lags: &Arc<Lags>) {
+    let add = |name, unit, description, observe: fn(Gauge<'_>, Arc<Worker>, &Arc<Lags>)| {
+        let (slot, lags) = (slot.clone(), lags.clone());
+        let callback = move |gauge: Gauge<'_>| slot.get().into_iter().for_each(|worker| observe(gauge, worker, &lags));
+        meter.f64_observable_gauge(name).with_unit(unit).with_description(description).with_callback(callback).build();
+    };
+    add("derivant.log.up", "", "Whether the log answers", |gauge, worker, lags| {
+        gauge.observe(lags.records(worker).is_some().into(), &[]);
+    });
+    add(
+        "derivant.lag.records",
+        "{record}",
+        "Offsets that this worker's shards have yet to pass",
+        |gauge, worker, lags| {
+            lags.records(worker)
+                .iter()
+                .flatten()
+                .for_each(|(task, lag)| gauge.observe(*lag as f64, &[task_label(task)]));
+        },
+    );
+    add("derivant.lag.seconds", "s", "How far this worker's hindmost shard is behind", |gauge, worker, lags| {
+        let (tasks, records) = (worker.snapshot(), lags.records(worker).unwrap_or_default());
+        for (task, lag) in tasks.iter().filter_map(|task| Some((task, *records.get(&task.name)?))) {
+            gauge.observe(if lag == 0 { 0.0 } else { lags.seconds(task) }, &[task_label(&task.name)]);
+        }
+    });
+    add("derivant.state.bytes", "By", "Size of the local stores", |gauge, worker, _| {
+        sum_by_task(gauge, &worker, |shard| shard.state_bytes);
+    });
+    add("derivant.restore.remaining_records", "{record}", "Changelog offsets yet to replay", |gauge, worker, _| {
+        sum_by_task(gauge, &worker, |shard| shard.restore_remaining);
+    });
+    add("derivant.shards", "{shard}", "Shards that this worker holds", |gauge, worker, _| {
+        for task in worker.snapshot() {
+            for (phase, name) in PHASES {
+                gauge.observe(count(&task, phase) as f64, &[task_label(&task.name), KeyValue::new("phase", name)]);
+            }
+        }
+    });
+}
+
+fn sum_by_task(gauge: Gauge<'_>, worker: &Worker, read: fn(&ShardStatus) -> u64) {
+    for task in worker.snapshot() {
+        let sum: u64 = task.shards.iter().flatten().map(|(_, shard)| read(shard)).sum();
+        gauge.observe(sum as f64, &[task_label(&task.name)]);
+    }
+}
+
+/// A task that cannot run here at all counts as stopped in full.
+fn count(task: &TaskSnapshot, phase: Phase) -> usize {
+    match task.failure {
+        Some(_) => usize::from(phase == Phase::Stopped) * task.shard_count as usize,
+        None => task.shards.iter().flatten().filter(|(_, shard)| shard.phase == phase).count(),
+    }
+}
