@@ -6,7 +6,7 @@ built := $(env) PATH=$$CARGO_TARGET_DIR/release:$$PATH
 PREFIX ?= $(HOME)/.local
 PORT ?= 9092
 
-.PHONY: help build install demo test lint bench kafka
+.PHONY: help build install dist demo test lint bench kafka
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
@@ -20,6 +20,9 @@ install: build ## Install it in PREFIX/bin (~/.local/bin)
 	@$(env) install "$$CARGO_TARGET_DIR"/release/derivant{,-python} "$(PREFIX)/bin"
 	@echo "Installed $(PREFIX)/bin/derivant"
 
+dist: build ## Pack it as a release archive, in dist/
+	@$(env) scripts/dist.sh
+
 demo: build ## Run a small pipeline, with no broker
 	@$(built) examples/demo/run.sh
 
@@ -31,7 +34,7 @@ lint: ## Check formatting, lints and types
 	@scripts/setup.sh lint
 	@$(env) cargo fmt --all --check
 	@$(env) cargo clippy --workspace --all-targets --locked $$(engine) -- -D warnings
-	@$(env) ruff check --no-cache && deno lint
+	@$(env) ruff check --no-cache && deno lint && actionlint
 	@$(env) cargo build --workspace --locked $$(engine)
 	@$(env) PATH=$$CARGO_TARGET_DIR/debug:$$PATH scripts/check-types.sh
 

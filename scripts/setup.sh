@@ -93,6 +93,19 @@ from_npm() {
   [ -x "$home/node_modules/.bin/$1" ] || npm install --silent --no-audit --no-fund --prefix "$home" "$1@$2"
   ln -sf "$home/node_modules/.bin/$1" "$tools/bin/"
 }
+# from_conda PACKAGE VERSION PROGRAM does the same from conda-forge. With no client for it, only the tests that need
+# PROGRAM fail.
+from_conda() {
+  local home=$tools/$1-$2 client
+  if [ ! -x "$home/bin/$3" ]; then
+    if ! client=$(command -v micromamba || command -v mamba || command -v conda); then
+      has "$3" || echo "warning: some checks need $3: install it, or install micromamba and run this again" >&2
+      return
+    fi
+    "$client" create -q -y -p "$home" --override-channels -c conda-forge "$1=$2" >&2
+  fi
+  ln -sf "$home/bin/$3" "$tools/bin/"
+}
 
 if wanted kafka; then scripts/kafka.sh --classpath >/dev/null; fi
 if wanted test || wanted lint || wanted bench; then from_pypi uv 0.14.0; fi
@@ -100,7 +113,15 @@ if wanted test || wanted lint; then
   from_npm deno 2.9.6
   from_npm pyright 1.1.414
 fi
+if wanted test; then
+  from_conda etcd 3.4.16 etcd
+  from_conda kubernetes-client 1.34.3 kubectl
+  from_conda kubernetes-helm 4.2.0 helm
+  from_conda kubernetes-server 1.34.3 kube-apiserver
+  from_conda prometheus 2.34.0 promtool
+fi
 if wanted lint; then
+  from_conda actionlint 1.7.12 actionlint
   from_pypi ruff 0.17.8
   { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || rustup component add clippy rustfmt
 fi

@@ -1,0 +1,1 @@
+SELECT $customer, $cents AS total;
