@@ -28,7 +28,11 @@ pub fn deletes(
         }
     }
 
-    let minds_deletes = block.parameters.iter().any(|parameter| META.contains(&parameter.field.as_str()));
+    // Selecting `$_meta` is no help where the filter has dropped the delete.
+    let minds_deletes = block.statements.iter().any(|statement| {
+        let filter = statement.tokens.iter().position(|token| token.is("WHERE")).unwrap_or(0);
+        statement.tokens[filter..].iter().filter_map(parameter).any(|it| META.contains(&it.field.as_str()))
+    });
     if minds_deletes || derivation.collection.key.is_none() || !carries_deletes(source) {
         return;
     }

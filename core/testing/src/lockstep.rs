@@ -21,9 +21,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 const MAX_ROUNDS: usize = 10_000;
-/// What a cycle may write, since one that multiplies its documents would never reach the last round.
-const MAX_CYCLED_DOCUMENTS: usize = 1_000_000;
-const MAX_CYCLED_BYTES: usize = 256 << 20;
+/// What a cycle may write, since one that multiplies its documents would run out of memory before the last round.
+const CYCLED_BYTES: usize = 32 << 20;
+/// It may also write this many times what was put in.
+const CYCLED_MULTIPLE: usize = 20;
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// Stands in for the log's random salt, so that hashes are the same on every run.
 const SALT: &[u8] = b"derivant";
@@ -72,6 +73,8 @@ pub(crate) struct Lockstep {
     /// By topic: what the next round reads.
     staged: BTreeMap<String, Records>,
     last_stamp: i64,
+    /// Roughly the bytes that have been put in.
+    appended: usize,
 }
 
 impl Lockstep {
@@ -103,7 +106,7 @@ impl Lockstep {
         let worker = Worker::start(&site, &tasks, &worker_options(false, observer(&site)))?;
         let writer = overlay.scratch.producer("input", Duration::MAX)?;
         let (staged, last_stamp) = (BTreeMap::new(), start - 1);
-        let lockstep = Self { site, overlay, clock, tasks, worker, commits, writer, staged, last_stamp };
+        let lockstep = Self { site, overlay, clock, tasks, worker, commits, writer, staged, last_stamp, appended: 0 };
         lockstep.wait_until_ready().map(|()| lockstep)
     }
 
@@ -142,11 +145,13 @@ impl Lockstep {
         awaited: impl Fn(&str) -> bool,
         mut each: impl FnMut(&Commit) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let (mut cycled_documents, mut cycled_bytes) = (0, 0);
+        let weight = |records: &Records| records.size() + 100 * records.len();
+        self.appended += self.staged.values().map(weight).sum::<usize>();
+        let mut cycled = 0;
         // By topic: the last round that wrote to it.
         let mut written = BTreeMap::new();
         let mut round = 0;
-        while round < MAX_ROUNDS && cycled_documents <= MAX_CYCLED_DOCUMENTS && cycled_bytes <= MAX_CYCLED_BYTES {
+        while round < MAX_ROUNDS && cycled <= CYCLED_BYTES + CYCLED_MULTIPLE * self.appended {
             self.release()?;
             let Settled { errors, held } = self.wait()?;
             let mut commits: Vec<_> = self.commits.try_iter().collect();
@@ -159,8 +164,7 @@ impl Lockstep {
                     records.iter().for_each(|record| self.stage(topic, record.key(), record.value()));
                     written.insert(topic.clone(), round);
                     if round > self.tasks.len() && self.is_in_a_cycle(topic) {
-                        cycled_documents += records.len();
-                        cycled_bytes += records.size();
+                        cycled += weight(records);
                     }
                 }
             }

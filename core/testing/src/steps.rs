@@ -80,7 +80,10 @@ impl Sandbox<'_> {
 
     /// The derivations that the test's documents can reach.
     fn tasks_of(&self, test: &Test, ending: &Ending) -> Vec<Task> {
-        let ingested: BTreeSet<_> = test.steps.iter().filter(|it| !it.verify).map(|it| &*it.collection.name).collect();
+        let topics: BTreeSet<_> =
+            test.steps.iter().filter(|it| !it.verify).map(|it| &it.collection.topic.name).collect();
+        let ingested = self.plan.collections.values().filter(|it| topics.contains(&it.topic.name));
+        let ingested: BTreeSet<_> = ingested.map(|collection| &*collection.name).collect();
         let reached = self.programs.iter().filter(|(name, _)| !self.upstream(name, |_| true).is_disjoint(&ingested));
         let tasks = reached.map(|(name, program)| {
             let program = Resetting { inner: program.clone(), derivation: name.clone(), ending: ending.clone() };
