@@ -105,6 +105,7 @@ impl Child {
         self.request.clear();
         match sent.and_then(|()| self.channel.receive(&mut self.reply)) {
             Ok(Reply::Failed(cause)) => Err(Fault::Stop(anyhow!(cause))),
+            Ok(Reply::StoreFailed(cause)) => Err(Fault::Stop(anyhow!(cause).context(derivant_state::StoreFailed))),
             Ok(Reply::TimedOut(cause)) => Err(Fault::Stop(anyhow!("{}{cause}", self.finish().1))),
             Ok(reply) => Ok(reply),
             Err(_) => {

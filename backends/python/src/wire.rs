@@ -55,6 +55,8 @@ pub enum Reply {
         cause: String,
     },
     Failed(String),
+    /// As `Failed`, with `StoreFailed` as the cause.
+    StoreFailed(String),
     /// The child's last words: this lambda passed the time limit.
     TimedOut(String),
 }

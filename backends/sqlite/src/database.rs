@@ -54,7 +54,7 @@ impl Database {
             Ok(database)
         };
         let opened = attempt().or_else(|error| if is_damage(&error) { attempt() } else { Err(error) });
-        opened.with_context(|| format!("cannot open {}", path.display()))
+        opened.with_context(|| format!("cannot open {}", path.display())).map_err(mark_disk_failure)
     }
 
     fn new(mut connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Rc<Self>> {
@@ -156,13 +156,13 @@ impl Database {
 
     /// Takes note of damage that `result` reports.
     pub fn watch<T>(&self, result: anyhow::Result<T>) -> anyhow::Result<T> {
-        result.inspect_err(|error| self.damaged.set(self.damaged.get() || is_damage(error)))
+        result.inspect_err(|error| self.damaged.set(self.damaged.get() || is_damage(error))).map_err(mark_disk_failure)
     }
 
     /// For an error that no record caused. After damage, the shard starts again from the changelog.
     pub fn fault(&self, error: anyhow::Error) -> Fault {
         self.damaged.set(self.damaged.get() || is_damage(&error));
-        if self.damaged.get() && self.is_file() { Fault::Retry(error) } else { Fault::Stop(error) }
+        if self.damaged.get() && self.is_file() { Fault::Retry(error) } else { Fault::Stop(mark_disk_failure(error)) }
     }
 
     /// The error of the call that just returned `code`.
@@ -210,6 +210,16 @@ pub fn quote(name: &str) -> String {
 fn is_damage(error: &anyhow::Error) -> bool {
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
     matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+fn mark_disk_failure(error: anyhow::Error) -> anyhow::Error {
+    use ErrorCode::*;
+    match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
+        Some(DiskFull | SystemIoFailure | CannotOpen | DatabaseBusy | DatabaseCorrupt | NotADatabase) => {
+            derivant_state::StoreFailed::mark(error)
+        }
+        _ => error,
+    }
 }
 
 fn lock(guard: &Mutex<Guard>) -> MutexGuard<'_, Guard> {

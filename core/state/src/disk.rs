@@ -1,11 +1,11 @@
 //! A store's RocksDB. It is created at the first write, so a store that is never written costs nothing.
 
-use crate::Change;
 use crate::budget::{BLOCK_CACHE, WRITE_BUFFER_MANAGER};
+use crate::{Change, StoreFailed};
 use anyhow::{Context, Result, bail};
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, DB, DBCompactionStyle, DBCompressionType, DBRecoveryMode,
-    DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, LogLevel, Options, ReadOptions, WriteBatch,
+    DEFAULT_COLUMN_FAMILY_NAME, ErrorKind, LogLevel, MergeOperands, Options, ReadOptions, WriteBatch,
 };
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -13,12 +13,17 @@ use std::path::{Path, PathBuf};
 const VERSION: u8 = 1;
 /// Holds the version, then the marker.
 const MARKER_KEY: [u8; 1] = [0];
-/// Starts every other key.
+/// Starts every key of the state.
 const DATA: u8 = 1;
+/// Each write sets the first to its number and adds one to the second. They differ if RocksDB has recovered later
+/// writes without earlier ones, as it does from a manifest that was cut short.
+const WRITE_NUMBER_KEY: [u8; 1] = [2];
+const WRITE_COUNT_KEY: [u8; 1] = [3];
 
 pub struct Disk {
     path: PathBuf,
     db: Option<DB>,
+    writes: u64,
     /// Damage that shows only on reading is remembered, so that the store next opens empty.
     damaged: Cell<bool>,
 }
@@ -48,6 +53,7 @@ fn connect(path: &Path) -> Result<DB, rocksdb::Error> {
     options.set_compression_type(DBCompressionType::None);
     // The log is not synced, so a power cut may tear it. Recovery then keeps the whole batches before the tear.
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    options.set_merge_operator_associative("add", add);
     options.set_max_file_opening_threads(1);
     options.set_manifest_preallocation_size(64 << 10);
     options.set_stats_dump_period_sec(0);
@@ -57,6 +63,20 @@ fn connect(path: &Path) -> Result<DB, rocksdb::Error> {
     DB::open_cf_with_opts(&options, path, [(DEFAULT_COLUMN_FAMILY_NAME, options.clone())])
 }
 
+fn number(bytes: &[u8]) -> u64 {
+    bytes.try_into().map_or(0, u64::from_le_bytes)
+}
+
+fn add(_: &[u8], stored: Option<&[u8]>, operands: &MergeOperands) -> Option<Vec<u8>> {
+    Some(stored.into_iter().chain(operands).map(number).sum::<u64>().to_le_bytes().into())
+}
+
+/// The marker's entry and the number of writes, unless one of them is missing.
+fn last_write(db: &DB) -> Result<Option<(Vec<u8>, u64)>, rocksdb::Error> {
+    let (last, count) = (db.get(WRITE_NUMBER_KEY)?, db.get(WRITE_COUNT_KEY)?);
+    Ok(db.get(MARKER_KEY)?.filter(|_| last == count).map(|marker| (marker, last.as_deref().map_or(0, number))))
+}
+
 fn data_key(key: &[u8]) -> Vec<u8> {
     [&[DATA], key].concat()
 }
@@ -64,14 +84,14 @@ fn data_key(key: &[u8]) -> Vec<u8> {
 impl Disk {
     /// Also returns the marker of the last write.
     pub fn open(dir: &Path) -> Result<(Self, Option<Vec<u8>>)> {
-        let mut disk = Self { path: dir.join("keyed"), db: None, damaged: Cell::new(false) };
+        let mut disk = Self { path: dir.join("keyed"), db: None, writes: 0, damaged: Cell::new(false) };
         if disk.path.join("CURRENT").exists() {
-            match connect(&disk.path).and_then(|db| Ok((db.get(MARKER_KEY)?, db))) {
-                Ok((Some(stored), db)) => {
+            match connect(&disk.path).and_then(|db| Ok((last_write(&db)?, db))) {
+                Ok((Some((stored, writes)), db)) => {
                     let Some((&VERSION, marker)) = stored.split_first() else {
                         bail!("the state in {} has an unknown format version", disk.path.display());
                     };
-                    disk.db = Some(db);
+                    (disk.db, disk.writes) = (Some(db), writes);
                     return Ok((disk, Some(marker.to_vec())));
                 }
                 // A held lock or a full disk is no damage.
@@ -87,16 +107,18 @@ impl Disk {
 
     fn failure(&self, error: rocksdb::Error) -> anyhow::Error {
         self.damaged.set(self.damaged.get() || error.kind() == ErrorKind::Corruption);
-        anyhow::Error::new(error).context(format!("cannot use the state in {}", self.path.display()))
+        anyhow::Error::new(error).context(format!("cannot use {}", self.path.display())).context(StoreFailed)
     }
 
     pub fn wipe(&mut self) -> Result<()> {
-        self.db = None;
+        (self.db, self.writes) = (None, 0);
         self.damaged.set(false);
         if !self.path.exists() {
             return Ok(());
         }
-        std::fs::remove_dir_all(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
+        std::fs::remove_dir_all(&self.path)
+            .with_context(|| format!("cannot remove {}", self.path.display()))
+            .context(StoreFailed)
     }
 
     pub fn get(&self, key: &[u8], found: impl FnOnce(Option<&[u8]>)) -> Result<()> {
@@ -132,6 +154,8 @@ impl Disk {
     pub fn write<'a>(&mut self, changes: impl Iterator<Item = Change<'a>>, marker: &[u8]) -> Result<()> {
         let (mut batch, mut key) = (WriteBatch::default(), vec![DATA]);
         batch.put(MARKER_KEY, [&[VERSION], marker].concat());
+        batch.put(WRITE_NUMBER_KEY, (self.writes + 1).to_le_bytes());
+        batch.merge(WRITE_COUNT_KEY, 1u64.to_le_bytes());
         for change in changes {
             key.truncate(1);
             key.extend_from_slice(change.key);
@@ -141,7 +165,9 @@ impl Disk {
             }
         }
         let db = self.db.take().map_or_else(|| connect(&self.path), Ok).map_err(|error| self.failure(error))?;
-        self.db.insert(db).write(batch).map_err(|error| self.failure(error))
+        self.db.insert(db).write(batch).map_err(|error| self.failure(error))?;
+        self.writes += 1;
+        Ok(())
     }
 
     pub fn size(&self) -> u64 {

@@ -9,7 +9,7 @@ mod table;
 
 pub use budget::divide_budget;
 pub use keyed::KeyedStore;
-pub use store::{Change, Store};
+pub use store::{Change, Store, StoreFailed};
 
 #[cfg(test)]
 mod tests;

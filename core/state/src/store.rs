@@ -17,6 +17,23 @@ pub struct Change<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+/// Marks an error of the disk or the files, such as no space or damage. Wherever it shows, even in the middle of a
+/// lambda, the shard is tried again, and if it goes on the store is thrown away.
+#[derive(Debug)]
+pub struct StoreFailed;
+
+impl std::fmt::Display for StoreFailed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the local store failed")
+    }
+}
+
+impl StoreFailed {
+    pub fn mark(error: anyhow::Error) -> anyhow::Error {
+        if error.is::<Self>() { error } else { error.context(Self) }
+    }
+}
+
 /// A store whose files are damaged opens empty.
 pub trait Store {
     /// What the last `commit` was given. `None` for an empty store.

@@ -73,7 +73,10 @@ mod _derivant {
                 Some(session) => Session::serve(session, &request, &body, &mut reply),
                 None => open(py, request, &body, channel.socket(), &mut session),
             };
-            let head = outcome.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")));
+            let head = outcome.unwrap_or_else(|error| match error.is::<derivant_state::StoreFailed>() {
+                true => Reply::StoreFailed(error.root_cause().to_string()),
+                false => Reply::Failed(format!("{error:#}")),
+            });
             channel.send(&head, &reply)?;
             reply.clear();
         }
