@@ -8,6 +8,7 @@ use crate::ledger::{Ledger, Writer};
 use crate::table::Table;
 use derivant_catalog::Materialization;
 use derivant_doc::Value;
+use derivant_lambda::Fault;
 use derivant_materialize::{Found, Row, Sink};
 use derivant_runtime::{Destination, Outbox};
 
@@ -32,6 +33,34 @@ impl<D: Database> Tables<D> {
         self.database.begin(access)?;
         let definitions = self.ledger.definitions(&mut self.database)?;
         self.tables.iter_mut().try_for_each(|table| table.refresh(definitions.get(&table.name).map(String::as_str)))
+    }
+
+    fn write_rows(&mut self, rows: &[Vec<Row<'_>>]) -> Result<()> {
+        self.tables.iter_mut().zip(rows).for_each(|(table, rows)| table.learn(rows));
+        self.begin(Access::Write)?;
+        let mut ready = true;
+        for (table, rows) in self.tables.iter_mut().zip(rows) {
+            ready &= table.next_definition(rows)?.is_none();
+        }
+        if !ready {
+            self.database.execute("ROLLBACK")?;
+            self.begin(Access::Define)?;
+            let mut tables = self.tables.iter_mut().zip(rows);
+            tables.try_for_each(|(table, rows)| table.evolve(&mut self.database, &self.ledger, rows))?;
+        }
+        self.written = (0, 0);
+        for (table, rows) in self.tables.iter_mut().zip(rows) {
+            self.written.0 += rows.len() as u64;
+            self.written.1 += table.write(&mut self.database, rows)?;
+        }
+        Ok(())
+    }
+
+    /// Gives up the open transaction.
+    fn check_fence(&mut self) -> Result<()> {
+        self.database.execute("ROLLBACK")?;
+        self.database.begin(Access::Write)?;
+        self.ledger.commit(&mut self.database, None)
     }
 }
 
@@ -69,24 +98,11 @@ impl<D: Database> Sink for Tables<D> {
     }
 
     fn write(&mut self, rows: &[Vec<Row<'_>>], _: &mut Outbox) -> Result<()> {
-        self.tables.iter_mut().zip(rows).for_each(|(table, rows)| table.learn(rows));
-        self.begin(Access::Write)?;
-        let mut ready = true;
-        for (table, rows) in self.tables.iter_mut().zip(rows) {
-            ready &= table.next_definition(rows)?.is_none();
-        }
-        if !ready {
-            self.database.execute("ROLLBACK")?;
-            self.begin(Access::Define)?;
-            let mut tables = self.tables.iter_mut().zip(rows);
-            tables.try_for_each(|(table, rows)| table.evolve(&mut self.database, &self.ledger, rows))?;
-        }
-        self.written = (0, 0);
-        for (table, rows) in self.tables.iter_mut().zip(rows) {
-            self.written.0 += rows.len() as u64;
-            self.written.1 += table.write(&mut self.database, rows)?;
-        }
-        Ok(())
+        self.write_rows(rows).map_err(|fault| match fault {
+            // A later owner may have inserted the keys that this one takes for new.
+            Fault::Stop(_) => self.check_fence().err().filter(|it| matches!(it, Fault::Retry(_))).unwrap_or(fault),
+            fault => fault,
+        })
     }
 }
 
