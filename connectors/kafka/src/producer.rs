@@ -27,11 +27,12 @@ use std::time::{Duration, Instant};
 
 const CHUNK: usize = 256;
 const BATCH_RECORDS: usize = 2000;
+const MIN_BACKOFF_MS: u64 = 250;
 const MAX_BACKOFF_MS: u64 = 4000;
 
 /// What producers learn about the cluster, for their successors.
 pub struct Tuning {
-    /// Doubles while commits keep taking longer than it allows.
+    /// Doubles while commits keep taking longer than it allows, and sinks back as they are quick again.
     backoff_ms: AtomicU64,
     /// librdkafka never splits a batch, so it must fit the strictest topic.
     batch_bytes: AtomicUsize,
@@ -39,7 +40,7 @@ pub struct Tuning {
 
 impl Tuning {
     pub fn new() -> Self {
-        Self { backoff_ms: 250.into(), batch_bytes: 1_000_000.into() }
+        Self { backoff_ms: MIN_BACKOFF_MS.into(), batch_bytes: 1_000_000.into() }
     }
 
     pub fn fit_batches(&self, max_record_bytes: usize) {
@@ -77,7 +78,7 @@ impl KafkaProducer {
             ("batch.size", &batch_bytes.to_string()),
             ("message.max.bytes", &settings.max_message_bytes().to_string()),
             ("queue.buffering.max.kbytes", &(settings.max_message_bytes() / 1024 + 1).to_string()),
-            ("queue.buffering.max.messages", "50000"),
+            ("queue.buffering.max.messages", "20000"),
         ];
         let deliveries = Arc::new(Deliveries::new(batch_records, batch_bytes));
         let reports = deliveries.clone();
@@ -199,6 +200,9 @@ impl Producer for KafkaProducer {
         let reusable = took < Duration::from_millis(self.backoff_ms * 8 / 10);
         if !reusable && self.commits <= 3 {
             self.cluster.tuning.backoff_ms.fetch_max(MAX_BACKOFF_MS.min(self.backoff_ms * 2), Relaxed);
+        } else if took < Duration::from_millis(self.backoff_ms / 5) {
+            let lower = |ms: u64| (ms > MIN_BACKOFF_MS).then(|| MIN_BACKOFF_MS.max(ms - ms / 50));
+            _ = self.cluster.tuning.backoff_ms.try_update(Relaxed, Relaxed, lower);
         }
         Ok(Receipt { last_offset: self.deliveries.last_offset(last), reusable })
     }
