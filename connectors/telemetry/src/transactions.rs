@@ -18,7 +18,7 @@ const COUNTS: [Count; 6] = [
     Count {
         name: "derivant.input.documents",
         unit: "{document}",
-        description: "Documents read",
+        description: "Documents processed",
         read: |it| it.docs_in,
     },
     Count { name: "derivant.input.bytes", unit: "By", description: "Size of the records read", read: |it| it.bytes_in },

@@ -14,6 +14,7 @@ pub mod kafka;
 pub mod postgres;
 mod project;
 mod server;
+pub mod tools;
 
 #[allow(unused_imports, reason = "each module of tests uses a part")]
 pub use {
