@@ -6,7 +6,7 @@ built := $(env) PATH=$$CARGO_TARGET_DIR/release:$$PATH
 PREFIX ?= $(HOME)/.local
 PORT ?= 9092
 
-.PHONY: help build install dist demo test lint bench kafka
+.PHONY: help build install dist demo test chaos fuzz lint bench kafka
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
@@ -29,6 +29,19 @@ demo: build ## Run a small pipeline, with no broker
 test: ## Run the tests, on real Kafka and PostgreSQL; TEST=word runs some
 	@scripts/setup.sh test
 	@$(env) cargo test --workspace --locked --no-fail-fast $$(engine) -- $(TEST)
+ifndef TEST
+	@$(env) cargo build --workspace --locked $$(engine)
+	@$(env) PATH=$$CARGO_TARGET_DIR/debug:$$PATH bench/run.sh throughput --answers-only --events 2000 \
+		--engines sql typescript python
+endif
+
+chaos: ## Inject FAULTS (200) faults into a cluster, and check its output; SEED repeats a run
+	@scripts/setup.sh test
+	@$(env) cargo test --test system --locked $$(engine) -- --ignored --nocapture chaos::
+
+fuzz: ## Fuzz each parser and decoder; ARGS are seconds for each (30), then targets
+	@scripts/setup.sh build
+	@scripts/fuzz.sh $(ARGS)
 
 lint: ## Check formatting, lints and types
 	@scripts/setup.sh lint
@@ -38,7 +51,7 @@ lint: ## Check formatting, lints and types
 	@$(env) cargo build --workspace --locked $$(engine)
 	@$(env) PATH=$$CARGO_TARGET_DIR/debug:$$PATH scripts/check-types.sh
 
-bench: build ## Measure against other stream processors; ARGS go to bench/run.sh
+bench: build ## Run every benchmark, or one: ARGS=latency (see bench/run.sh)
 	@scripts/setup.sh bench
 	@$(env) cargo build --release --locked $$(engine) -p derivant -p derivant-bench-data
 	@$(built) bench/run.sh $(ARGS)

@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from workloads import WORKLOADS, Workload, catalog, write_catalog
+from workloads import WORKLOADS, Spec, Workload, catalog, write_catalog
 
 PEERS = Path(__file__).parent.resolve() / "peers"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "derivant" / "bench"
@@ -39,13 +39,31 @@ def install(engine: str) -> None:
         subprocess.run(["uv", "pip", "install", "-q", "--python", home, *PYTHON_PEERS[engine]], check=True)
 
 
+def java(engine: str, *arguments: str) -> list[str]:
+    home = CACHE / engine
+    return [java_tool("java"), "-XX:+UseParallelGC", "-Xmx2g", "-cp", f"{home}:{home}/*", engine.title(), *arguments]
+
+
+def derivant(spec: Spec, brokers: str, namespace: str, folder: Path, *arguments: str) -> list[str]:
+    """The catalog and the local state are in `folder`."""
+    folder.mkdir(exist_ok=True)
+    settings = ["--source", str(write_catalog(spec, folder)), "--brokers", brokers, "--namespace", namespace]
+    return ["derivant", *arguments, *settings]
+
+
+def catch_up(spec: Spec, brokers: str, namespace: str, folder: Path) -> list[str]:
+    return derivant(spec, brokers, namespace, folder, "run", "--until-caught-up")
+
+
+def worker(spec: Spec, brokers: str, namespace: str, folder: Path) -> list[str]:
+    return derivant(spec, brokers, namespace, folder, "run", "--listen", "127.0.0.1:0")
+
+
 def command(engine: str, workload: Workload, brokers: str, count: int, output: str, scratch: Path) -> list[str]:
     if engine in LANGUAGES:
-        source = write_catalog(catalog(workload, engine, count, output), scratch)
-        settings = ["--source", str(source), "--brokers", brokers, "--namespace", output]
-        return ["derivant", "run", "--until-caught-up", *settings]
+        return catch_up(catalog(workload, engine, count, output), brokers, output, scratch)
     home = CACHE / engine
     arguments = [workload.name, brokers, f"{workload.input}-{count}", output, str(scratch)]
     if engine in JVM_PEERS:
-        return [java_tool("java"), "-XX:+UseParallelGC", "-Xmx2g", "-cp", f"{home}:{home}/*", engine.title(), *arguments]
+        return java(engine, *arguments)
     return [f"{home}/bin/python", f"{PEERS}/{engine}_peer.py", *arguments]

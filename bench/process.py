@@ -3,15 +3,19 @@
 import contextlib
 import ctypes
 import os
+import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
+PATIENCE_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -21,31 +25,86 @@ class Cost:
     peak_bytes: int
 
 
-def measure(command: list[str], log: Path) -> Cost:
-    """Runs the command with its output in `log`. This process must have no other children meanwhile."""
-    # An orphan's CPU time then counts too.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+class Process:
+    """A command in a session of its own, which is killed on leaving a `with` block."""
+
+    def __init__(self, command: list[str], log: Path, stdout: Path | None = None) -> None:
+        # An orphan's CPU time then counts too.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self.name, self.log = command[0], log
+        with log.open("a") as errors, (stdout or log).open("a") as output:
+            self.started = time.monotonic()
+            self.child = subprocess.Popen(command, stdout=output, stderr=errors, start_new_session=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def family(self) -> list[psutil.Process]:
+        first = psutil.Process(self.child.pid)
+        return [first, *first.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(member.cpu_times()[:4]) for member in self.family())
+
+    def memory_bytes(self) -> int:
+        """Pages that several processes share are divided among them."""
+        return sum(member.memory_full_info().pss for member in self.family())
+
+    def has_ended(self) -> bool:
+        return os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"{self.name} {what}:\n{self.log.read_text()[-4000:]}")
+
+    def run_until(self, is_done: Callable[[], object], pause: float = 0.05) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not is_done():
+            if self.has_ended() or time.monotonic() > deadline:
+                raise self.failure("ended or stalled")
+            time.sleep(pause)
+
+    def reap(self) -> Cost:
+        _, self.child.returncode, usage = os.wait4(self.child.pid, 0)
+        wall, usages = time.monotonic() - self.started, [usage]
+        for orphan in psutil.Process().children():
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                if os.getsid(orphan.pid) == self.child.pid:
+                    usages.append(os.wait4(orphan.pid, 0)[2])
+        return Cost(sum(used.ru_utime + used.ru_stime for used in usages), wall, usage.ru_maxrss << 10)
+
+    def wait(self) -> Cost:
+        cost = self.reap()
+        if self.child.returncode != 0:
+            raise self.failure("failed")
+        return cost
+
+    def terminate(self) -> None:
+        os.kill(self.child.pid, signal.SIGTERM)
+
+    def kill(self) -> None:
+        if self.child.returncode is None:
+            os.killpg(self.child.pid, signal.SIGKILL)
+            self.reap()
+
+
+def measure(command: list[str], log: Path, stdout: Path | None = None) -> Cost:
+    """Runs the command to its end, with its output in `log`."""
     done, samples = threading.Event(), [0]
 
     def sample_memory() -> None:
         while not done.wait(0.2):
+            # One process's peak is known exactly at its end.
             with contextlib.suppress(psutil.Error):
-                family = psutil.Process().children(recursive=True)
-                # One process's peak is known exactly at its end. Several share pages, so those are divided among them.
-                if len(family) > 1:
-                    samples.append(sum(member.memory_full_info().pss for member in family))
+                if len(process.family()) > 1:
+                    samples.append(process.memory_bytes())
 
-    threading.Thread(target=sample_memory, daemon=True).start()
-    with log.open("w") as output:
-        started = time.monotonic()
-        child = subprocess.Popen(command, stdout=output, stderr=output)
-    _, status, usage = os.wait4(child.pid, 0)
-    wall, usages = time.monotonic() - started, [usage]
-    done.set()
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            usages.append(os.wait4(-1, 0)[2])
-    if status != 0:
-        raise RuntimeError(f"{command[0]} failed:\n{log.read_text()[-4000:]}")
-    cpu = sum(used.ru_utime + used.ru_stime for used in usages)
-    return Cost(cpu, wall, max(usage.ru_maxrss << 10, *samples))
+    with Process(command, log, stdout) as process:
+        threading.Thread(target=sample_memory, daemon=True).start()
+        try:
+            cost = process.wait()
+        finally:
+            done.set()
+    return Cost(cost.cpu_seconds, cost.wall_seconds, max(cost.peak_bytes, *samples))

@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
-# Runs one of the benchmarks against a Kafka broker of its own, or the one in BENCH_BROKERS.
-#   run.sh [BENCHMARK] [OPTIONS]     BENCHMARK is a script here, by default `throughput`; see its --help
+# Runs benchmarks against a Kafka broker of its own, or the one in BENCH_BROKERS.
+#   run.sh                         all in turn: throughput, latency, recovery, resources and interfaces
+#   run.sh BENCHMARK [OPTIONS]     one; see its --help. Options alone are for `throughput`
 # `derivant`, `bench-data` and `uv` must be on PATH, as `make bench` arranges.
 set -euo pipefail
 cd "$(dirname "$0")"
-benchmark=throughput
-if [[ ${1:--} != -* ]]; then benchmark=$1 && shift; fi
+case ${1:-} in
+  '') benchmarks=(throughput latency recovery resources interfaces) ;;
+  -*) benchmarks=(throughput) ;;
+  *) benchmarks=("$1") && shift ;;
+esac
 
 python=${XDG_CACHE_HOME:-$HOME/.cache}/derivant/bench/harness
 uv venv -q --allow-existing "$python"
@@ -20,4 +24,6 @@ if [ -z "${BENCH_BROKERS:-}" ]; then
   BENCH_BROKERS=127.0.0.1:$port
   for _ in $(seq 600); do (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null && break || sleep 0.5; done
 fi
-PYTHONDONTWRITEBYTECODE=1 "$python/bin/python" "$benchmark.py" --brokers "$BENCH_BROKERS" "$@"
+for benchmark in "${benchmarks[@]}"; do
+  PYTHONDONTWRITEBYTECODE=1 "$python/bin/python" "$benchmark.py" --brokers "$BENCH_BROKERS" "$@"
+done

@@ -45,9 +45,10 @@ if wanted kafka; then
   need openssl openssl
   need kcat kcat
 fi
-if wanted test; then
+if wanted test || wanted bench; then
   need postgresql initdb
 fi
+if wanted bench; then need iproute2 ss; fi
 if wanted test || wanted lint || wanted bench; then
   python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
   need npm npm
@@ -106,6 +107,15 @@ from_conda() {
   fi
   ln -sf "$home/bin/$3" "$tools/bin/"
 }
+# Installing Debian's `prometheus` would start a server, so it is only unpacked. Later releases have a `promtool` package.
+unpack_promtool() (
+  has apt-get || { echo "warning: some checks need promtool, which comes with Prometheus" >&2 && return; }
+  mkdir -p "$tools/promtool/lists/partial" && cd "$tools/promtool"
+  apt=(apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update >&2
+  "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus
+  dpkg-deb -x ./*.deb . && mv usr/bin/promtool "$tools/bin/" && rm -r "$tools/promtool"
+)
 
 if wanted kafka; then scripts/kafka.sh --classpath >/dev/null; fi
 if wanted test || wanted lint || wanted bench; then from_pypi uv 0.14.0; fi
@@ -118,7 +128,7 @@ if wanted test; then
   from_conda kubernetes-client 1.34.3 kubectl
   from_conda kubernetes-helm 4.2.0 helm
   from_conda kubernetes-server 1.34.3 kube-apiserver
-  from_conda prometheus 2.34.0 promtool
+  has promtool || unpack_promtool
 fi
 if wanted lint; then
   from_conda actionlint 1.7.12 actionlint
