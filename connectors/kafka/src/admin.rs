@@ -50,16 +50,16 @@ impl Admin {
     /// `send` gets live options and a live queue for the answer.
     fn request(&self, send: impl FnOnce(Options, *mut ffi::rd_kafka_queue_t)) -> Pending<'_> {
         let pending = Pending { client: &self.0, queue: self.0.new_queue(), sent: Instant::now() };
-        send(self.options().ptr(), pending.queue.ptr());
+        send(self.options(TIMEOUT).ptr(), pending.queue.ptr());
         pending
     }
 
-    pub fn options(&self) -> Owned<ffi::rd_kafka_AdminOptions_t> {
+    pub fn options(&self, timeout: Duration) -> Owned<ffi::rd_kafka_AdminOptions_t> {
         let mut reason = Reason::new();
         // SAFETY: the client is live, and the options are ours.
         unsafe {
             let options = ffi::rd_kafka_AdminOptions_new(self.0.ptr(), RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_ANY);
-            ffi::rd_kafka_AdminOptions_set_request_timeout(options, millis(TIMEOUT), reason.ptr(), Reason::SIZE);
+            ffi::rd_kafka_AdminOptions_set_request_timeout(options, millis(timeout), reason.ptr(), Reason::SIZE);
             ffi::rd_kafka_AdminOptions_set_operation_timeout(options, millis(TIMEOUT), reason.ptr(), Reason::SIZE);
             Owned::new(options, ffi::rd_kafka_AdminOptions_destroy)
         }

@@ -30,7 +30,7 @@ struct Listener {
 }
 
 impl Client {
-    /// `on_event` gets delivery reports, connection errors and whatever is sent to [`Self::background_queue`].
+    /// `on_event` gets delivery reports and connection errors.
     pub fn new(
         kind: RDKafkaType,
         settings: &Settings,
@@ -74,7 +74,7 @@ impl Client {
         unsafe { Owned::new(ffi::rd_kafka_queue_new(self.ptr()), ffi::rd_kafka_queue_destroy) }
     }
 
-    pub fn background_queue(&self) -> Queue {
+    fn background_queue(&self) -> Queue {
         // SAFETY: the client is live.
         unsafe { Owned::new(ffi::rd_kafka_queue_get_background(self.ptr()), ffi::rd_kafka_queue_destroy) }
     }

@@ -20,7 +20,6 @@ use failure::{Failure, Outcome};
 use native::c_string;
 use parking_lot::Mutex;
 use progress::Progress;
-use rdkafka::bindings as ffi;
 use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
 use settings::Settings;
 use std::collections::BTreeMap;
@@ -49,11 +48,8 @@ impl KafkaLog {
     pub fn connect(brokers: &str, properties: &BTreeMap<String, String>) -> Result<Self> {
         let settings = Settings::new(brokers, properties)?;
         let (progress, start) = (Arc::new(Progress::default()), Instant::now());
-        let (answers, last_warning) = (progress.clone(), Mutex::new(start));
-        let on_event = move |event: &Event| match client::event_type(event) {
-            ffi::RD_KAFKA_EVENT_ALTERCONSUMERGROUPOFFSETS_RESULT => answers.on_answer(event),
-            _ => warn_of_outage(event, &mut last_warning.lock()),
-        };
+        let last_warning = Mutex::new(start);
+        let on_event = move |event: &Event| warn_of_outage(event, &mut last_warning.lock());
         let admin = Admin(Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &settings, &[], on_event)?);
         let hopeless = |failure: &Failure| failure.is_refused_connection() || start.elapsed() > CONNECT_PATIENCE;
         let info = admin.describe_cluster(hopeless);
@@ -194,7 +190,7 @@ impl Log for KafkaLog {
     }
 
     fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]) {
-        self.progress.report(&self.cluster.admin, group, topic, offsets);
+        self.progress.report(&self.cluster, group, topic, offsets);
     }
 }
 
