@@ -121,7 +121,9 @@ impl Column {
             }
             (ValueRef::Text(text), _) => self.write_text(text, source, scratch, out)?,
             (ValueRef::Blob(bytes), _) => out.string(&STANDARD.encode(bytes)),
-            (ValueRef::Real(number), _) if self.types.overlaps(Types::FRACTIONAL) => write_real(number, out),
+            (ValueRef::Real(number), _) if self.types.overlaps(Types::FRACTIONAL) => out
+                .float(number)
+                .map_err(|_| format!("column `{}` is infinite, which is not a JSON number", self.name.as_str()))?,
             (ValueRef::Integer(_) | ValueRef::Real(_), _) => self.write_unwanted_number(value, source, out),
         }
         Ok(())

@@ -108,8 +108,6 @@ fn with_no_schema_a_value_comes_out_as_it_looks() {
         ("1 = 1", "1"),
         ("-9223372036854775807", "-9223372036854775807"),
         ("0.1 + 0.2", "0.30000000000000004"),
-        ("1e999", r#""inf""#),
-        ("-1e999", r#""-inf""#),
         ("1e999 - 1e999", "null"),
         ("x'00ff'", r#""AP8=""#),
         ("zeroblob(1)", r#""AA==""#),
@@ -125,6 +123,7 @@ fn with_no_schema_a_value_comes_out_as_it_looks() {
     assert!(
         sql("SELECT CAST(x'ff' AS TEXT) AS v").start().cause(0, "{}").ends_with("column `v` is text that is not UTF-8")
     );
+    assert!(sql("SELECT -1e999 AS v").start().cause(0, "{}").contains("column `v` is infinite"));
 }
 
 #[test]
