@@ -35,7 +35,11 @@ impl Heap {
         };
         // SAFETY: the allocator owns this count of the `Arc` until `release`.
         let allocator = unsafe { v8::new_rust_allocator(Arc::into_raw(self.clone()), &CALLS) };
-        v8::CreateParams::default().heap_limits(0, self.limit).array_buffer_allocator(allocator.make_shared())
+        let params = v8::CreateParams::default().heap_limits(0, self.limit);
+        // Documents die young, so a small nursery is collected as cheaply as a large one, and stays in cache.
+        #[cfg(feature = "v8")]
+        let params = params.set_max_young_generation_size_in_bytes(6 << 20);
+        params.array_buffer_allocator(allocator.make_shared())
     }
 
     /// Ends the running call when the heap reaches its limit.

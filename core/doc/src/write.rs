@@ -2,6 +2,7 @@
 
 use crate::tape::tag;
 use crate::{Json, Value, scan};
+use smallvec::SmallVec;
 use std::fmt;
 
 impl Value<'_> {
@@ -11,12 +12,18 @@ impl Value<'_> {
         match node.tag {
             tag::ARRAY => write_list(out, *b"[]", self.items(), |out, item| item.write_child(out)),
             tag::OBJECT => write_list(out, *b"{}", self.properties(), |out, (_, value)| {
-                Value { tape: value.tape, at: value.at - 1 }.write_child(out);
-                out.push(b':');
+                value.write_name(out);
                 value.write_child(out);
             }),
             _ => self.write_child(out),
         }
+    }
+
+    /// For the value of a property.
+    #[inline(always)]
+    fn write_name(self, out: &mut Vec<u8>) {
+        Value { tape: self.tape, at: self.at - 1 }.write_child(out);
+        out.push(b':');
     }
 
     #[inline(always)]
@@ -42,7 +49,7 @@ impl Value<'_> {
 
     /// Appends compact JSON with properties sorted by name, at every depth.
     pub fn write_sorted(self, out: &mut Vec<u8>) {
-        self.write_sorted_with(out, Value::write);
+        self.write_sorted_with(out, Value::write_child);
     }
 
     /// Appends the one text that all equal values share: sorted properties, and `1.0` as `1`.
@@ -58,11 +65,16 @@ impl Value<'_> {
     fn write_sorted_with(self, out: &mut Vec<u8>, write_scalar: impl Fn(Self, &mut Vec<u8>) + Copy) {
         match self.node().tag {
             tag::ARRAY => write_list(out, *b"[]", self.items(), |out, item| item.write_sorted_with(out, write_scalar)),
-            tag::OBJECT => write_list(out, *b"{}", self.sorted_properties(), |out, (name, value)| {
-                write_string(name, out);
-                out.push(b':');
-                value.write_sorted_with(out, write_scalar);
-            }),
+            tag::OBJECT => {
+                let mut properties: SmallVec<[_; 16]> = self.properties().collect();
+                // Names seldom start alike, and comparing one byte saves a call.
+                properties
+                    .sort_unstable_by(|(a, _), (b, _)| a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)));
+                write_list(out, *b"{}", &properties, |out, &(_, value)| {
+                    value.write_name(out);
+                    value.write_sorted_with(out, write_scalar);
+                });
+            }
             _ => write_scalar(self, out),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// For the stores' tables of hot keys.
-const TABLES: usize = if cfg!(test) { 1 << 20 } else { 96 << 20 };
+const TABLES: usize = if cfg!(test) { 1 << 20 } else { 64 << 20 };
 /// For RocksDB's blocks, filters and write buffers.
 const BLOCKS: usize = 80 << 20;
 /// The part of `BLOCKS` that write buffers may take.
@@ -45,6 +45,11 @@ impl Share {
         let growth = size.wrapping_sub(std::mem::replace(&mut self.0, size));
         let used = USED.fetch_add(growth, Relaxed).wrapping_add(growth);
         used <= part_of(TABLES) || size <= part_of(TABLES) / SHARES.load(Relaxed)
+    }
+
+    /// Whether a store of this size has taken little more than an equal part.
+    pub fn is_about_fair(size: usize) -> bool {
+        size <= part_of(TABLES) / SHARES.load(Relaxed).max(1) * 3 / 2
     }
 }
 

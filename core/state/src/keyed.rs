@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 /// A commit goes to disk if the last write was this long ago, or this many bytes wait.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
-const WRITE_BYTES: usize = 8 << 20;
+const WRITE_BYTES: usize = 2 << 20;
 
 /// What `revert` goes back to.
 #[derive(Default)]
@@ -204,9 +204,9 @@ impl KeyedStore {
         Ok(())
     }
 
-    fn pack(&mut self, size: usize, flag: u8) {
+    fn pack(&mut self, size: usize, keep_room: bool, flag: u8) {
         self.sorted = None;
-        self.table.retain(size, |table, slot| table.has(slot, flag));
+        self.table.retain(size, keep_room, |table, slot| table.has(slot, flag));
         self.packed_size = self.table.size();
     }
 }
@@ -249,7 +249,7 @@ impl Store for KeyedStore {
         let size = self.table.size() + self.sorted.as_ref().map_or(0, Sorted::size);
         let Some((_, share)) = &mut self.disk else {
             if self.table.size() > 2 * self.packed_size + (1 << 20) {
-                self.pack(usize::MAX, flag::PRESENT);
+                self.pack(usize::MAX, false, flag::PRESENT);
             }
             return Ok(());
         };
@@ -259,7 +259,7 @@ impl Store for KeyedStore {
         }
         if !fits {
             self.complete = false;
-            self.pack(size / 4, flag::HOT);
+            self.pack(size / 4, Share::is_about_fair(size), flag::HOT);
             self.disk.iter_mut().for_each(|(_, share)| _ = share.claim(self.packed_size));
         }
         Ok(())

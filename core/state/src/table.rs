@@ -133,7 +133,8 @@ impl Table {
     }
 
     /// Packs the newest known values that `keep` accepts into about `size` bytes, and forgets the rest and all flags.
-    pub fn retain(&mut self, size: usize, keep: impl Fn(&Self, Slot) -> bool) {
+    /// With `keep_room` the buffers stay, for a table that will fill them again: growing holds old and new at once.
+    pub fn retain(&mut self, size: usize, keep_room: bool, keep: impl Fn(&Self, Slot) -> bool) {
         let mut kept = Self::default();
         for slot in self.slots().rev().filter(|&slot| self.has(slot, flag::KNOWN) && keep(self, slot)) {
             if kept.size() > size {
@@ -142,6 +143,16 @@ impl Table {
             let copy = kept.slot(self.key(slot));
             kept.set(copy, self.value(slot));
         }
-        *self = kept;
+        if !keep_room {
+            *self = kept;
+            return;
+        }
+        self.index.clear();
+        self.entries.clear();
+        self.bytes.clear();
+        for slot in kept.slots() {
+            let copy = self.slot(kept.key(slot));
+            self.set(copy, kept.value(slot));
+        }
     }
 }
