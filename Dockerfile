@@ -22,12 +22,12 @@ RUN apt-get update -qq \
         ca-certificates '?name(^libpython3\.[0-9]+$)' libstdc++6 python3 tini tzdata \
  && rm -rf /var/lib/apt/lists/*
 
-# pydantic is here so that Python's class form needs no network.
+# With pydantic, Python's class form needs no network. With packaging, nor do `dependencies` that are installed here.
 FROM base AS python
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends python3-pip \
  && python3 -m venv --without-pip /opt/venv \
- && pip --python /opt/venv/bin/python install --quiet --no-cache-dir uv==0.14.0 'pydantic>=2,<3'
+ && pip --python /opt/venv/bin/python install --quiet --no-cache-dir uv==0.14.0 'pydantic>=2,<3' packaging
 
 FROM base
 LABEL org.opencontainers.image.title=Derivant org.opencontainers.image.licenses=Apache-2.0

@@ -23,14 +23,12 @@ eventually() {
 }
 run() { "${docker[@]}" run "${flags[@]}" --read-only --cap-drop ALL --security-opt no-new-privileges "$@"; }
 inside() { "${docker[@]}" exec -i "$id" "$@"; }
-# The folder is mounted writable: only its owner and mode keep the image's user out.
-example() { cp -R "examples/$1" "$scratch/" && chmod -R a+rX,go-w "$scratch/$1" && echo "$scratch/$1:/pipeline"; }
 
 if run --rm --network none "$image" 2>"$scratch/said"; then exit 1; fi
 grep -q 'docker run -v' "$scratch/said"
 echo "ok: with no catalog it says what to do"
 
-mkdir -m 777 "$scratch/class"
+mkdir -m 755 "$scratch/class"
 cat >"$scratch/class/flow.yaml" <<'CATALOG'
 collections:
   check/numbers:
@@ -42,6 +40,7 @@ collections:
     derive:
       using:
         python:
+          dependencies: { pydantic: ">=2" }
           module: |
             from check.doubled import Document, IDerivation
 
@@ -55,7 +54,7 @@ tests:
     - verify: { collection: check/doubled, documents: [{ n: 42 }] }
 CATALOG
 run --rm --network none -v "$scratch/class:/pipeline:ro" "$image" test
-echo "ok: a Python class runs with no network"
+echo "ok: a Python class runs with no network, on the image's packages"
 
 if [ -z "${BROKERS:-}" ]; then
   BROKERS=127.0.0.1:$(free_port)
@@ -63,11 +62,13 @@ if [ -z "${BROKERS:-}" ]; then
   broker=$!
   eventually kcat -L -b "$BROKERS" >/dev/null 2>&1
 fi
-address=127.0.0.1:$(free_port) demo=$(example demo)
+address=127.0.0.1:$(free_port)
+# It is mounted writable: only its owner and mode keep the image's user out.
+cp -R examples/demo "$scratch" && chmod -R a+rX,go-w "$scratch/demo"
 # Topics get names of their own, since the broker may be shared.
 sed -i -E "s#^  demo/([a-z-]*orders|revenue):\$#&\n    topic: $id.\1#" "$scratch/demo/flow.yaml"
-run --detach --name "$id" --network host -v "$demo" -e DERIVANT_BROKERS="$BROKERS" -e DERIVANT_NAMESPACE="$id" \
-  -e DERIVANT_LISTEN="$address" -e DEMO_DATABASE=/data/report.db "$image" run >/dev/null
+run --detach --name "$id" --network host -v "$scratch/demo:/pipeline" -e DERIVANT_BROKERS="$BROKERS" \
+  -e DERIVANT_NAMESPACE="$id" -e DERIVANT_LISTEN="$address" -e DEMO_DATABASE=/data/report.db "$image" run >/dev/null
 eventually curl -fs -o /dev/null "http://$address/readyz"
 inside derivant --version
 inside sh -c '[ "$(id -u)" != 0 ] && [ ! -w /pipeline ] && grep -Eq "^[^ ]+ / [^ ]+ ro[, ]" /proc/mounts'
@@ -79,7 +80,8 @@ import json, sys
 cents = {it["id"]: it["cents"] for it in map(json.loads, sys.stdin) if it["cents"] > 0 and not it.get("test")}
 print((len(cents), sum(cents.values())))' <"$scratch/orders")
 inside derivant ingest demo/orders <"$scratch/orders"
-totals='import sqlite3; print(*sqlite3.connect("/data/report.db").execute("SELECT sum(orders), sum(cents) FROM revenue"))'
+totals='import sqlite3
+print(*sqlite3.connect("/data/report.db").execute("SELECT sum(orders), sum(cents) FROM revenue"))'
 is_right() { [ "$(inside python3 -c "$totals" 2>/dev/null)" = "$expected" ]; }
 eventually is_right
 echo "ok: SQL, Python and TypeScript gave $expected, the right orders and cents"

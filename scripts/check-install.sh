@@ -8,6 +8,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 if [ "${1:?usage: check-install.sh ARCHIVE | --git [FLAGS...]}" = --git ]; then
+  # In a shared target folder, cargo would take another commit's build for this one's.
+  unset CARGO_TARGET_DIR
   # `cargo install --git` does not read the repository's .cargo/config.toml.
   export CMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE:-$repository/.cargo/system-simde.cmake}
   (cd "$scratch" && cargo install --locked --git "file://$repository" --root "$scratch" "${@:2}" derivant)

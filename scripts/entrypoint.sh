@@ -1,6 +1,7 @@
 #!/bin/sh
 # The image's entry point: `derivant`, with directions for someone who has mounted no catalog.
-if [ "$*" = run ] && [ -z "${DERIVANT_SOURCE:-}" ] && [ ! -e flow.yaml ] && [ ! -e flow.yml ] && [ ! -e flow.json ]; then
+if [ "$*" = run ] && [ -z "${DERIVANT_SOURCE:-}" ] && [ ! -e flow.yaml ] &&
+  [ ! -e flow.yml ] && [ ! -e flow.json ]; then
   cat >&2 <<'HELP'
 error: there is no catalog at /pipeline/flow.yaml
 

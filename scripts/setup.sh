@@ -47,6 +47,7 @@ if wanted kafka; then
 fi
 if wanted test || wanted bench; then
   need postgresql initdb
+  need chromium chromium
 fi
 if wanted bench; then need iproute2 ss; fi
 if wanted test || wanted lint || wanted bench; then
@@ -107,7 +108,7 @@ from_conda() {
   fi
   ln -sf "$home/bin/$3" "$tools/bin/"
 }
-# Installing Debian's `prometheus` would start a server, so it is only unpacked. Later releases have a `promtool` package.
+# Installing Debian's `prometheus` would start a server, so it is only unpacked. Later releases have `promtool` apart.
 unpack_promtool() (
   has apt-get || { echo "warning: some checks need promtool, which comes with Prometheus" >&2 && return; }
   mkdir -p "$tools/promtool/lists/partial" && cd "$tools/promtool"
@@ -118,6 +119,7 @@ unpack_promtool() (
 )
 
 if wanted kafka; then scripts/kafka.sh --classpath >/dev/null; fi
+if wanted test; then from_npm playwright-core 1.64.1; fi
 if wanted test || wanted lint || wanted bench; then from_pypi uv 0.14.0; fi
 if wanted test || wanted lint; then
   from_npm deno 2.9.6

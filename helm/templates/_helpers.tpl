@@ -1,6 +1,7 @@
 {{/* Short enough for the suffixes that Kubernetes adds to a StatefulSet's name. */}}
 {{- define "derivant.name" -}}
-{{- ternary .Release.Name (printf "%s-derivant" .Release.Name) (contains "derivant" .Release.Name) | trunc 48 | trimSuffix "-" -}}
+{{- $release := .Release.Name }}
+{{- ternary $release (printf "%s-derivant" $release) (contains "derivant" $release) | trunc 48 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "derivant.selector" -}}

@@ -14,7 +14,8 @@ spec:
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 {{- $release := printf "namespace=%q, job=\"%s-pods\"" .Release.Namespace (include "derivant.name" .) }}
-{{- $rules := .Files.Get "alerts.yaml" | replace "job=\"derivant\"" $release | replace "by (task)" "by (namespace, job, task)" }}
+{{- $rules := .Files.Get "alerts.yaml" | replace "job=\"derivant\"" $release }}
+{{- $rules = $rules | replace "by (task)" "by (namespace, job, task)" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
