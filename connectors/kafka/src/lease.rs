@@ -1,11 +1,12 @@
 //! Shares partitions among workers as a consumer group that never reads them.
 
-use crate::admin;
 use crate::client::{self, Client, Event, Queue};
 use crate::failure::{Failure, Outcome};
 use crate::native::{self, Owned, c_string};
 use crate::settings::Settings;
+use crate::{Cluster, admin};
 use derivant_log::{LogError, OnLease, Result};
+use parking_lot::Mutex;
 use rdkafka::types::{RDKafkaRespErr as Status, RDKafkaType};
 use rdkafka::{TopicPartitionList, bindings as ffi};
 use std::collections::BTreeSet;
@@ -14,19 +15,65 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+/// A member's own request, delivered late, can fence it. Only a twin does so this many times within the window.
+const FENCINGS_OF_A_TWIN: usize = 4;
+const FENCING_WINDOW: Duration = Duration::from_secs(60);
+
 pub struct Lease {
-    member: Arc<Member>,
+    seat: Arc<Seat>,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Seat {
+    /// Replaced after an error that its client cannot outlive.
+    member: Mutex<Arc<Member>>,
+    leaving: AtomicBool,
 }
 
 struct Member {
     queue: Queue,
     client: Client,
-    leaving: AtomicBool,
+    /// Completes "cannot ...".
+    action: String,
 }
 
 impl Lease {
-    pub fn new(settings: &Settings, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Self> {
+    pub fn new(cluster: &Arc<Cluster>, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Self> {
+        let (cluster, [group, member, topic]) = (cluster.clone(), [group, member, topic].map(String::from));
+        let join = move || Member::join(&cluster.settings, &group, &member, &topic).map(Arc::new);
+        let seat = Arc::new(Seat { member: Mutex::new(join()?), leaving: false.into() });
+        let serving = seat.clone();
+        let thread = std::thread::Builder::new().name("lease".into()).spawn(move || {
+            serving.keep(join, &on_change).unwrap_or_else(|error| on_change(Err(error)));
+        });
+        let thread = thread.map_err(|error| LogError::Passing(format!("cannot start a thread: {error}")))?;
+        Ok(Self { seat, thread: Some(thread) })
+    }
+}
+
+impl Seat {
+    fn keep(&self, join: impl Fn() -> Result<Arc<Member>>, on_change: &OnLease) -> Result<()> {
+        let mut fencings = Vec::new();
+        loop {
+            let member = self.member.lock().clone();
+            let Err(error) = member.serve(&self.leaving, on_change) else {
+                member.leave();
+                return Ok(());
+            };
+            fencings.retain(|time: &Instant| time.elapsed() < FENCING_WINDOW);
+            fencings.push(Instant::now());
+            if fencings.len() == FENCINGS_OF_A_TWIN {
+                return Err(LogError::Permanent(error.to_string()));
+            }
+            tracing::debug!("{error}; joining again");
+            on_change(Ok(Vec::new()));
+            *self.member.lock() = join()?;
+        }
+    }
+}
+
+impl Member {
+    fn join(settings: &Settings, group: &str, member: &str, topic: &str) -> Result<Self> {
         let own = [
             ("group.id", group),
             // A worker that restarts under the same name gets its partitions back with no rebalance.
@@ -50,21 +97,13 @@ impl Lease {
             subscribed.map_err(|failure| failure.during(&action))?;
             Owned::new(ffi::rd_kafka_queue_get_consumer(client.ptr()), ffi::rd_kafka_queue_destroy)
         };
-        let member = Arc::new(Member { queue, client, leaving: false.into() });
-        let serving = member.clone();
-        let thread = std::thread::Builder::new().name("lease".into()).spawn(move || {
-            serving.serve(&action, &on_change);
-            serving.leave();
-        });
-        let thread = thread.map_err(|error| LogError::Passing(format!("cannot start a thread: {error}")))?;
-        Ok(Self { member, thread: Some(thread) })
+        Ok(Self { queue, client, action })
     }
-}
 
-impl Member {
-    fn serve(&self, action: &str, on_change: &OnLease) {
+    /// Fails if the client can do no more.
+    fn serve(&self, leaving: &AtomicBool, on_change: &OnLease) -> Result<()> {
         let mut held = BTreeSet::new();
-        while !self.leaving.load(Ordering::Acquire) {
+        while !leaving.load(Ordering::Acquire) {
             let Some(event) = client::next_event(&self.queue, Duration::from_secs(1)) else { continue };
             let outcome = match client::event_type(&event) {
                 ffi::RD_KAFKA_EVENT_REBALANCE => {
@@ -72,15 +111,14 @@ impl Member {
                 }
                 _ => client::event_outcome(&event),
             };
-            match outcome.map_err(|failure| self.client.explain(failure).during(action)) {
+            match outcome.map_err(|failure| self.client.explain(failure).during(&self.action)) {
                 Ok(()) => {}
+                Err(error) if self.client.check_alive().is_err() => return Err(error),
                 Err(error @ LogError::Permanent(_)) => on_change(Err(error)),
-                Err(error) if self.client.check_alive().is_err() => {
-                    on_change(Err(LogError::Permanent(error.to_string())))
-                }
                 Err(error) => tracing::debug!("{error}"),
             }
         }
+        Ok(())
     }
 
     fn rebalance(&self, event: &Event, held: &mut BTreeSet<u32>) -> Outcome {
@@ -130,9 +168,9 @@ impl Member {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.member.leaving.store(true, Ordering::Release);
+        self.seat.leaving.store(true, Ordering::Release);
         // SAFETY: the queue is live.
-        unsafe { ffi::rd_kafka_queue_yield(self.member.queue.ptr()) };
+        unsafe { ffi::rd_kafka_queue_yield(self.seat.member.lock().queue.ptr()) };
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }

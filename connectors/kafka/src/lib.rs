@@ -186,7 +186,7 @@ impl Log for KafkaLog {
     }
 
     fn lease(&self, group: &str, member: &str, topic: &str, on_change: OnLease) -> Result<Box<dyn Send>> {
-        Ok(Box::new(lease::Lease::new(&self.cluster.settings, group, member, topic, on_change)?))
+        Ok(Box::new(lease::Lease::new(&self.cluster, group, member, topic, on_change)?))
     }
 
     fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]) {
