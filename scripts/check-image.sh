@@ -16,7 +16,12 @@ finish() {
   rm -rf "$scratch"
 }
 trap finish EXIT
-free_port() { python3 -c 'import socket; s = socket.create_server(("127.0.0.1", 0)); print(s.getsockname()[1])'; }
+# The first of two, as Kafka needs, below the range that the system hands out.
+free_port() {
+  local bind='import socket, sys; [socket.create_server(("127.0.0.1", int(sys.argv[1]) + it)) for it in (0, 1)]' port
+  until port=$((20000 + RANDOM % 12000)) && python3 -c "$bind" "$port" 2>/dev/null; do :; done
+  echo "$port"
+}
 eventually() {
   for _ in $(seq 120); do "$@" && return; sleep 1; done
   echo "error: gave up waiting for: $*" >&2 && exit 1
@@ -60,7 +65,11 @@ if [ -z "${BROKERS:-}" ]; then
   BROKERS=127.0.0.1:$(free_port)
   scripts/kafka.sh "$scratch/kafka" "${BROKERS#*:}" >"$scratch/kafka.log" 2>&1 &
   broker=$!
-  eventually kcat -L -b "$BROKERS" >/dev/null 2>&1
+  is_up() {
+    kill -0 "$broker" || { cat "$scratch/kafka.log" >&2 && exit 1; }
+    kcat -L -m 1 -b "$BROKERS" >/dev/null 2>&1
+  }
+  eventually is_up
 fi
 address=127.0.0.1:$(free_port)
 # It is mounted writable: only its owner and mode keep the image's user out.

@@ -157,6 +157,13 @@ fn promtool_accepts_the_scrape_and_the_docs_and_alerts_name_its_metrics() {
 }
 
 #[test]
+fn catalog_errors_are_json_too() {
+    let project = Project::embedded().with("flow.yaml", "colections: {}");
+    let said = project.run(&["run", "--until-caught-up", "--log-format", "json"]).exits(1).says("colections").stderr;
+    assert_eq!(serde_json::from_str::<Value>(&said).unwrap()["level"], "ERROR");
+}
+
+#[test]
 fn a_scrape_is_answered_while_the_broker_is_not() {
     let broker = Broker::start();
     let project = Project::on_brokers(&broker.address).with("flow.yaml", CATALOG);

@@ -26,6 +26,7 @@ fn a_worker_that_is_starting_is_alive_and_not_ready() {
     let address = format!("127.0.0.1:{}", free_ports(1));
     let (mut worker, url) = (project.spawn(&["run", "--listen", &address], ""), format!("http://{address}"));
     assert_eq!(["healthz", "metrics", "readyz", "other"].map(|path| probe(&url, path).0), [200, 200, 503, 503]);
+    assert_eq!(sample(&url, "derivant_log_up"), Some(0.0));
     drop(log);
     wait_until_ready(&mut worker);
     assert_eq!(probe(&url, "capture/other").0 / 100, 4);

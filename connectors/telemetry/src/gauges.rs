@@ -17,14 +17,20 @@ const PHASES: [(Phase, &str); 4] = [
 type Gauge<'a> = &'a dyn AsyncInstrument<f64>;
 
 pub fn register(meter: &Meter, slot: &WorkerSlot, lags: &Arc<Lags>) {
+    let is_up = {
+        let (slot, lags) = (slot.clone(), lags.clone());
+        move |gauge: Gauge<'_>| gauge.observe(slot.get().and_then(|worker| lags.records(worker)).is_some().into(), &[])
+    };
+    meter
+        .f64_observable_gauge("derivant.log.up")
+        .with_description("Whether the log answers")
+        .with_callback(is_up)
+        .build();
     let add = |name, unit, description, observe: fn(Gauge<'_>, Arc<Worker>, &Arc<Lags>)| {
         let (slot, lags) = (slot.clone(), lags.clone());
         let callback = move |gauge: Gauge<'_>| slot.get().into_iter().for_each(|worker| observe(gauge, worker, &lags));
         meter.f64_observable_gauge(name).with_unit(unit).with_description(description).with_callback(callback).build();
     };
-    add("derivant.log.up", "", "Whether the log answers", |gauge, worker, lags| {
-        gauge.observe(lags.records(worker).is_some().into(), &[]);
-    });
     add(
         "derivant.lag.records",
         "{record}",

@@ -6,7 +6,7 @@ mod logging;
 mod otlp;
 mod transactions;
 
-pub use logging::{is_logging, start_logging};
+pub use logging::{is_logging, is_logging_json, start_logging};
 
 use anyhow::Result;
 use derivant_runtime::{Committed, Observer, Worker};

@@ -2,13 +2,17 @@
 
 use std::fmt;
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
 pub fn start_logging<W: Write + 'static>(json: bool, color: bool, writer: fn() -> W) {
+    IS_JSON.store(json, Ordering::Relaxed);
     let filter = EnvFilter::try_from_env("DERIVANT_LOG").unwrap_or_else(|_| EnvFilter::new("info"));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(color).with_writer(writer);
     _ = if json { logger.json().flatten_event(true).try_init() } else { logger.event_format(Plain).try_init() };
@@ -17,6 +21,11 @@ pub fn start_logging<W: Write + 'static>(json: bool, color: bool, writer: fn() -
 /// Whether an error that is logged will be seen.
 pub fn is_logging() -> bool {
     tracing::enabled!(Level::ERROR)
+}
+
+/// If so, plain text on standard error would break the stream.
+pub fn is_logging_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
 }
 
 /// `error: ...` and `warning: ...`, as compilers write them. Whatever collects a service's logs adds the time.
