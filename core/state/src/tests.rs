@@ -126,3 +126,23 @@ fn a_store_in_use_is_refused_and_left_whole() {
     assert!(KeyedStore::open(Some(dir.path())).is_err());
     assert_eq!(first.get(b"b").unwrap(), Some(&b"2"[..]));
 }
+
+#[test]
+fn later_writes_are_not_recovered_without_earlier_ones() {
+    let dir = stored();
+    let mut store = KeyedStore::open(Some(dir.path())).unwrap();
+    store.put(b"c", b"3");
+    store.commit(b"second").unwrap();
+    drop(store);
+    let files = || std::fs::read_dir(dir.path().join("keyed")).unwrap().map(|file| file.unwrap().path());
+    let saved: Vec<_> = files().map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+    let (whole, manifest) = saved.iter().find(|(_, path)| path.to_string_lossy().contains("MANIFEST")).unwrap();
+    for length in (0..whole.len()).step_by(40) {
+        std::fs::create_dir_all(manifest.parent().unwrap()).unwrap();
+        files().for_each(|path| std::fs::remove_file(path).unwrap());
+        saved.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+        std::fs::write(manifest, &whole[..length]).unwrap();
+        let mut store = KeyedStore::open(Some(dir.path())).unwrap();
+        assert_eq!(store.marker().unwrap().is_some(), store.get(b"b").unwrap().is_some(), "cut at {length}");
+    }
+}
