@@ -162,6 +162,10 @@ impl Member {
             if Failure::check_owned(ffi::rd_kafka_consumer_close_queue(client, self.queue.ptr())).is_ok() {
                 serve_until(&|| ffi::rd_kafka_consumer_closed(client) != 0);
             }
+            // What is left in the queue holds partitions, and destroying the client would wait for them for ever.
+            while ffi::rd_kafka_queue_length(self.queue.ptr()) > 0 {
+                client::next_event(&self.queue, Duration::ZERO);
+            }
         }
     }
 }
