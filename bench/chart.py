@@ -16,7 +16,7 @@ Results = dict[str, dict[str, float]]
 OURS = {"sql": "Derivant, SQL", "typescript": "Derivant, TypeScript", "python": "Derivant, Python"}
 PEERS = {"flink": "Flink SQL", "streams": "Kafka Streams", "bytewax": "Bytewax", "quix": "Quix Streams"}
 TITLE = "CPU microseconds per event, Kafka to Kafka (shorter is better)"
-COLUMNS, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, MARGIN = 2, 420, 135, 220, 20, 20
+COLUMNS, PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, MARGIN = 2, 440, 150, 220, 20, 20
 # The background is its own, since a page's theme may not be the system's.
 STYLE = """
   svg { --paper: #fff; --ink: #1f2328; --ours: #0969da; --peer: #8c959f }

@@ -17,6 +17,9 @@ import psutil
 PR_SET_CHILD_SUBREAPER = 36
 PATIENCE_SECONDS = 300
 
+# As on Ctrl-C, so that the `with` blocks end their processes, which the signal does not reach.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+
 
 @dataclass(frozen=True)
 class Cost:

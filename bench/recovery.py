@@ -22,6 +22,7 @@ COUNTS = WORKLOADS["counts"]
 # The worker is killed at full speed, this far through its backlog.
 KILLED_AT = 0.9
 HISTORY = 10
+EXIT_SECONDS = 60
 
 
 def derivant_restarts(visits: Visits, language: str, output: str, scratch: Path) -> list[float]:
@@ -49,6 +50,8 @@ def derivant_restarts(visits: Visits, language: str, output: str, scratch: Path)
                 has_left, asked = second.has_ended(), answered
                 answered = visits.probe(first, output)
                 slowest = max(slowest, (answered - asked, answered - signalled))
+                if answered - signalled > EXIT_SECONDS:
+                    raise second.failure("did not exit on SIGTERM")
             second.wait()
     return [cold, after_kill, slowest[1]]
 
