@@ -14,7 +14,7 @@ pub struct Files<'a> {
     memory: Option<HashMap<PathBuf, &'a String>>,
     /// The root catalog's folder, and that folder as the user wrote it.
     base: PathBuf,
-    shown_base: PathBuf,
+    pub shown_base: PathBuf,
     texts: IndexMap<PathBuf, Arc<File>>,
     /// `None` for a file whose syntax error is already reported.
     trees: HashMap<PathBuf, Option<Node>>,
@@ -33,6 +33,12 @@ pub fn normalize(path: &Path) -> PathBuf {
         }
     }
     normal
+}
+
+/// A YAML or JSON text as the loader reads it. `None` if it has a syntax error.
+pub fn read_tree(path: &Path, text: &str) -> Option<serde_json::Value> {
+    let file = Arc::new(File { path: path.into(), name: path.display().to_string(), text: text.into() });
+    yaml::parse(&file, &mut Diagnostics::default()).map(|tree| tree.to_json())
 }
 
 pub fn folder_of(span: &Span) -> &Path {

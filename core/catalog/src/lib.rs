@@ -27,6 +27,7 @@ mod task;
 mod yaml;
 
 pub use diagnostics::*;
+pub use files::{normalize, read_tree};
 pub use load::{Entity, EntityKind, LoadError, LoadOptions, Loaded, load};
 pub use names::topic_name;
 pub use plan::*;

@@ -21,6 +21,8 @@ pub struct LoadOptions {
     pub files: Option<BTreeMap<PathBuf, String>>,
     /// Collections defined elsewhere. Those that the catalog uses, and does not define, join the plan.
     pub live: BTreeMap<String, Arc<Collection>>,
+    /// What messages call the root catalog's folder, if not what its path does.
+    pub shown_base: Option<PathBuf>,
 }
 
 pub struct Loaded {
@@ -29,6 +31,8 @@ pub struct Loaded {
     pub diagnostics: Diagnostics,
     /// Every entity as written, the unsound, disabled and deleted too.
     pub entities: Vec<Entity>,
+    /// Whether it names a collection that is defined nowhere, which `LoadOptions::live` might supply.
+    pub lacks_collections: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +66,7 @@ pub struct LoadError {
 /// Fails only if the root file cannot be read. Every other fault is among the diagnostics.
 pub fn load(path: &Path, options: &LoadOptions) -> Result<Loaded, LoadError> {
     let mut files = Files::new(path, options.files.as_ref());
+    options.shown_base.iter().for_each(|base| files.shown_base = base.clone());
     let root = files.read(&files::normalize(path)).map_err(|cause| LoadError { path: path.into(), cause })?;
     let mut loader = Loader {
         options,
@@ -72,17 +77,19 @@ pub fn load(path: &Path, options: &LoadOptions) -> Result<Loaded, LoadError> {
         claims: Claims::default(),
         declared: IndexMap::new(),
         incomplete: false,
+        lacks_collections: false,
     };
     let mut written = loader.gather(Span::new(&root, 0..0));
     loader.build(&mut written);
-    let Loader { mut plan, files, mut diagnostics, .. } = loader;
+    let Loader { mut plan, files, mut diagnostics, lacks_collections, .. } = loader;
     plan.files = files.into_read();
     // A schema or an anchor that many entities share has its faults reported once.
     let mut seen = HashSet::new();
     diagnostics
         .0
         .retain(|each| seen.insert((Arc::as_ptr(&each.span.file), each.span.range.start, each.message.clone())));
-    Ok(Loaded { plan, diagnostics, entities: written.into_iter().map(|written| written.entity).collect() })
+    let entities = written.into_iter().map(|written| written.entity).collect();
+    Ok(Loaded { plan, diagnostics, entities, lacks_collections })
 }
 
 struct Written {
@@ -102,6 +109,7 @@ pub(crate) struct Loader<'a> {
     declared: IndexMap<String, bool>,
     /// Part of the catalog could not be read, so a name that seems unknown may be defined there.
     incomplete: bool,
+    lacks_collections: bool,
 }
 
 impl Loader<'_> {
@@ -250,6 +258,7 @@ impl Loader<'_> {
             }
             (None, None) if self.incomplete => None,
             (None, None) => {
+                self.lacks_collections = true;
                 let known = || self.declared.keys().chain(self.options.live.keys()).map(String::as_str);
                 let by_topic = || self.plan.collections.values().find(|each| each.topic.name == *text);
                 let near = by_topic().map(|each| each.name.as_str());

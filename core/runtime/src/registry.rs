@@ -15,12 +15,13 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+const TOPIC: &str = "registry";
 /// The first byte of every value.
 const VERSION: u8 = 1;
 pub(crate) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Registry<'a> {
-    site: &'a Site,
+pub struct Registry {
+    topic: String,
     entries: BTreeMap<String, Vec<u8>>,
     unsaved: Records,
     writer: Option<Box<dyn Producer>>,
@@ -31,18 +32,28 @@ pub struct Registry<'a> {
 #[error("the registry is not locked")]
 struct Unlocked;
 
-impl<'a> Registry<'a> {
+impl Registry {
     /// A view to read from. It creates and commits nothing.
-    pub fn read(site: &'a Site) -> Result<Self> {
-        Self::load(site, None)
+    pub fn read(site: &Site) -> Result<Self> {
+        Self::read_topic(site, TOPIC)
+    }
+
+    /// As [`Registry::read`], for another internal topic that is kept in the same way.
+    pub fn read_topic(site: &Site, name: &str) -> Result<Self> {
+        Self::load(site, site.internal(name), None)
     }
 
     /// Runs `change`, perhaps several times, until what it put is saved with no other change in between.
-    pub fn update<T>(site: &'a Site, mut change: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn update<T>(site: &Site, change: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        Self::update_topic(site, TOPIC, change)
+    }
+
+    pub fn update_topic<T>(site: &Site, name: &str, mut change: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let (mut locked, mut backoff) = (false, Backoff::default());
         loop {
-            let outcome = (if locked { Self::load_locked(site) } else { Self::read(site) })
-                .and_then(|mut registry| Ok((change(&mut registry)?, registry.save()?).0));
+            let outcome =
+                (if locked { Self::load_locked(site, site.internal(name)) } else { Self::read_topic(site, name) })
+                    .and_then(|mut registry| Ok((change(&mut registry)?, registry.save()?).0));
             match outcome {
                 Err(error) if error.is::<Unlocked>() => locked = true,
                 Err(error) if is_passing(&error) && backoff.tries() < 8 => std::thread::sleep(backoff.next()),
@@ -51,30 +62,26 @@ impl<'a> Registry<'a> {
         }
     }
 
-    fn topic(site: &Site) -> String {
-        site.internal("registry")
+    fn load_locked(site: &Site, topic: String) -> Result<Self> {
+        site.log.create(&NewTopic { name: topic.clone(), partitions: 1, config: compacted() })?;
+        let writer = site.log.producer(&topic, TRANSACTION_TIMEOUT)?;
+        Self::load(site, topic, Some(writer))
     }
 
-    fn load_locked(site: &'a Site) -> Result<Self> {
-        let name = Self::topic(site);
-        site.log.create(&NewTopic { name: name.clone(), partitions: 1, config: compacted() })?;
-        Self::load(site, Some(site.log.producer(&name, TRANSACTION_TIMEOUT)?))
-    }
-
-    fn load(site: &'a Site, writer: Option<Box<dyn Producer>>) -> Result<Self> {
+    fn load(site: &Site, topic: String, writer: Option<Box<dyn Producer>>) -> Result<Self> {
         let mut entries = BTreeMap::new();
-        for (name, value) in read_compacted(site, &Self::topic(site), writer.is_some())? {
+        for (name, value) in read_compacted(site, &topic, writer.is_some())? {
             match value.split_first() {
                 Some((&VERSION, json)) => entries.insert(name, json.to_vec()),
-                _ => bail!("topic `{}` was written by a newer Derivant: upgrade this one", Self::topic(site)),
+                _ => bail!("topic `{topic}` was written by a newer Derivant: upgrade this one"),
             };
         }
-        Ok(Self { site, entries, unsaved: Records::default(), writer })
+        Ok(Self { topic, entries, unsaved: Records::default(), writer })
     }
 
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let entry = self.entries.get(name).map(|json| serde_json::from_slice(json)).transpose();
-        entry.with_context(|| format!("entry `{name}` of topic `{}` is damaged", Self::topic(self.site)))
+        entry.with_context(|| format!("entry `{name}` of topic `{}` is damaged", self.topic))
     }
 
     pub fn names(&self, prefix: &str) -> impl Iterator<Item = &str> {
@@ -105,7 +112,7 @@ impl<'a> Registry<'a> {
     pub(crate) fn save(&mut self) -> Result<()> {
         if !self.unsaved.is_empty() {
             let writer = self.writer.as_mut().ok_or(Unlocked)?;
-            writer.send(&Self::topic(self.site), 0, &self.unsaved)?;
+            writer.send(&self.topic, 0, &self.unsaved)?;
             if !writer.commit()?.reusable {
                 self.writer = None;
             }
@@ -140,8 +147,9 @@ pub(crate) fn read_compacted(site: &Site, topic: &str, wait: bool) -> Result<BTr
     if site.log.describe(topic)?.is_some() {
         let bounds = site.log.bounds(topic)?.first().copied().unwrap_or_default();
         let range = bounds.start..if wait { bounds.end } else { bounds.stable_end };
-        scan(&*site.log, topic, &[(0, range)], |_, records| -> Result<_> {
-            for record in records.iter() {
+        scan(&*site.log, topic, &[(0, range.clone())], |_, records| -> Result<_> {
+            // What lies past the end may be a part of a later transaction.
+            for record in records.iter().filter(|record| record.offset() < range.end) {
                 let name = String::from_utf8_lossy(record.key().unwrap_or_default()).into_owned();
                 match record.value() {
                     Some(value) => entries.insert(name, value.to_vec()),

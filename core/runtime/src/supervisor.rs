@@ -1,16 +1,17 @@
 //! One task on one worker: a thread for each shard that it holds the lease of, and the readers that feed them.
 
 use crate::admission::Admitted;
+use crate::lease::Lease;
 use crate::reader::{Reader, Subscriber};
 use crate::retry::{Backoff, is_passing};
 use crate::shard::Shard;
+use crate::stores::Stores;
 use crate::{Phase, ShardStatus, Site, WorkerOptions};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use derivant_log::{LogError, Signal};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -21,13 +22,11 @@ const GATHERING: Duration = Duration::from_millis(250);
 /// Shards this few records apart share a reader; the one ahead waits for the other.
 const NEAR: i64 = 100_000;
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
-/// A store outlasts a rolling restart, after which its shard often comes back.
-const KEEP_UNOWNED_STORE: Duration = Duration::from_secs(600);
 
 pub(crate) enum Event {
     Lease(Result<Vec<u32>, LogError>),
     Subscribe(Subscriber),
-    Stop,
+    Stop { keep_lease: bool },
 }
 
 /// What the rest of the worker sees of a task.
@@ -59,8 +58,8 @@ pub(crate) struct Supervisor {
     readers: Vec<Reader>,
     /// Those not yet given to a reader, and since when.
     newcomers: Option<(Vec<Subscriber>, Instant)>,
-    /// By shard: when this worker last held it.
-    last_held: Vec<Instant>,
+    /// `None` if state is kept in memory.
+    stores: Option<Stores>,
 }
 
 impl Supervisor {
@@ -82,13 +81,15 @@ impl Supervisor {
             shards: BTreeMap::new(),
             readers: Vec::new(),
             newcomers: None,
-            last_held: vec![Instant::now(); admitted.shards() as usize],
+            stores: (options.stores.as_ref())
+                .map(|root| Stores::new(root, admitted.task.name(), &admitted.changelog, admitted.shards())),
         }
     }
 
-    pub fn run(mut self, events: &Receiver<Event>) {
-        let mut lease = None;
-        if let Err(error) = self.supervise(events, &mut lease) {
+    /// Gives the lease back if it was asked to keep it.
+    pub fn run(mut self, events: &Receiver<Event>, mut lease: Option<Lease>) -> Option<Lease> {
+        let keep_lease = self.supervise(events, &mut lease);
+        if let Err(error) = &keep_lease {
             let message = format!("{} stopped: {error:#}", self.admitted.task.public_name());
             self.options.observer.stopped(self.admitted.task.name(), 0, &message);
             self.holdings.lock().failure = Some(message);
@@ -100,18 +101,23 @@ impl Supervisor {
         }
         self.report_progress();
         // The shards have committed, so their next owners can start while the readers wind down.
-        drop(lease);
+        let lease = lease.filter(|_| matches!(keep_lease, Ok(true)));
         self.readers.drain(..).for_each(|reader| drop(reader.stop()));
+        // Runs shorter than the interval would otherwise never trim.
+        self.trim_repartition_topics();
+        lease
     }
 
-    fn supervise(&mut self, events: &Receiver<Event>, lease: &mut Option<Box<dyn Send>>) -> Result<()> {
-        self.remove_outdated_stores();
+    fn supervise(&mut self, events: &Receiver<Event>, lease: &mut Option<Lease>) -> Result<bool> {
+        self.stores.iter().for_each(Stores::remove_outdated);
         let (mut backoff, mut next_tick, mut last_trim) = (Backoff::default(), Instant::now(), Instant::now());
         loop {
             if Instant::now() >= next_tick {
                 next_tick = Instant::now() + TICK;
                 if lease.is_none() {
-                    match self.lease() {
+                    match Lease::join(&self.site, &self.options.member, &self.admitted, &self.events)
+                        .map_err(Into::into)
+                    {
                         Ok(held) => *lease = Some(held),
                         Err(error) if is_passing(&error) => next_tick = Instant::now() + backoff.next(),
                         Err(error) => return Err(error),
@@ -129,7 +135,8 @@ impl Supervisor {
                 Ok(Event::Subscribe(subscriber)) => {
                     self.newcomers.get_or_insert_with(|| (Vec::new(), Instant::now())).0.push(subscriber);
                 }
-                Ok(Event::Stop) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Ok(Event::Stop { keep_lease }) => return Ok(keep_lease),
+                Err(RecvTimeoutError::Disconnected) => return Ok(false),
                 Err(RecvTimeoutError::Timeout) => {}
             }
             if self
@@ -140,13 +147,6 @@ impl Supervisor {
                 self.regroup()?;
             }
         }
-    }
-
-    fn lease(&self) -> Result<Box<dyn Send>> {
-        let (events, changelog) = (self.events.clone(), &self.admitted.changelog);
-        let on_change = Box::new(move |shards| _ = events.send(Event::Lease(shards)));
-        let group = format!("{}.leases", self.site.internal(self.admitted.task.name()));
-        Ok(self.site.log.lease(&group, &self.options.member, changelog, on_change)?)
     }
 
     fn are_all_here(&self, newcomers: &[Subscriber]) -> bool {
@@ -180,7 +180,7 @@ impl Supervisor {
             site: self.site.clone(),
             admitted: self.admitted.clone(),
             index,
-            dir: self.stores().map(|stores| stores.join(index.to_string())),
+            dir: self.stores.as_ref().map(|stores| stores.of(index)),
             eager: self.options.eager,
             observer: self.options.observer.clone(),
             status: status.clone(),
@@ -219,14 +219,8 @@ impl Supervisor {
             self.regroup()?;
         }
         self.shards.retain(|_, shard| shard.leave.is_some() || !shard.thread.is_finished());
-        for index in 0..self.admitted.shards() {
-            let is_held = self.shards.contains_key(&index);
-            if is_held || self.last_held[index as usize].elapsed() > KEEP_UNOWNED_STORE {
-                self.last_held[index as usize] = Instant::now();
-                self.stores()
-                    .filter(|_| !is_held)
-                    .map(|stores| std::fs::remove_dir_all(stores.join(index.to_string())));
-            }
+        if let Some(stores) = &mut self.stores {
+            stores.remove_unheld(Instant::now(), |index| self.shards.contains_key(&index));
         }
         Ok(())
     }
@@ -268,18 +262,5 @@ impl Supervisor {
                 }
             }
         }
-    }
-
-    /// The folder of this generation's stores.
-    fn stores(&self) -> Option<PathBuf> {
-        let task = derivant_catalog::topic_name(self.admitted.task.name());
-        let generation = self.admitted.changelog.rsplit('.').next()?;
-        Some(self.options.stores.as_ref()?.join(task).join(generation))
-    }
-
-    fn remove_outdated_stores(&self) {
-        let Some(current) = self.stores() else { return };
-        let generations = current.parent().and_then(|task| task.read_dir().ok()).into_iter().flatten().flatten();
-        generations.filter(|entry| entry.path() != current).for_each(|entry| _ = std::fs::remove_dir_all(entry.path()));
     }
 }

@@ -1,6 +1,7 @@
 //! A worker: this process's share of a set of tasks.
 
 use crate::admission::{Admitted, admit, check_changes};
+use crate::lease::Lease;
 use crate::supervisor::{Event, Holdings, Supervisor};
 use crate::{Observer, ShardStatus, Site, Task, TaskKind};
 use anyhow::{Result, bail};
@@ -39,7 +40,7 @@ pub(crate) struct Running {
     pub admitted: Arc<Admitted>,
     pub holdings: Arc<Mutex<Holdings>>,
     events: Sender<Event>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<JoinHandle<Option<Lease>>>>,
 }
 
 /// What this worker holds of one task.
@@ -93,8 +94,8 @@ impl Worker {
             self.running().into_iter().filter(|task| is_replaced(task.admitted.task.name())).collect();
         if !replaced.is_empty() {
             check_changes(&self.site, tasks)?;
-            stop(&replaced);
         }
+        let mut leases = stop(&replaced, |name| tasks.iter().any(|task| task.name() == name));
         let mut started = Vec::new();
         let outcome = admit(&self.site, tasks)?.into_iter().try_for_each(|mut admitted| {
             admitted
@@ -104,7 +105,8 @@ impl Worker {
                 .for_each(|plan| plan.limits = self.limits.get(plan.feed.topic()).cloned());
             let (admitted, holdings, (events, inbox)) = (Arc::new(admitted), Arc::default(), unbounded());
             let supervisor = Supervisor::new(&self.site, &self.options, &admitted, &holdings, &self.changed, &events);
-            let thread = Mutex::new(Some(crate::spawn("supervisor", move || supervisor.run(&inbox))?));
+            let lease = leases.remove(admitted.task.name()).and_then(|lease| lease.pass_on(&admitted, &events));
+            let thread = Mutex::new(Some(crate::spawn("supervisor", move || supervisor.run(&inbox, lease))?));
             started.push(Arc::new(Running { admitted, holdings, events, thread }));
             Ok(())
         });
@@ -136,13 +138,17 @@ impl Worker {
 
     /// Commits what is in hand and gives up the leases.
     pub fn stop(&self) {
-        stop(&self.running());
+        stop(&self.running(), |_| false);
     }
 }
 
-fn stop(tasks: &[Arc<Running>]) {
-    tasks.iter().for_each(|task| _ = task.events.send(Event::Stop));
-    tasks.iter().filter_map(|task| task.thread.lock().take()).for_each(|thread| _ = thread.join());
+/// Gives, by task, the leases that were to be kept.
+fn stop(tasks: &[Arc<Running>], keeps_lease: impl Fn(&str) -> bool) -> BTreeMap<String, Lease> {
+    for task in tasks {
+        _ = task.events.send(Event::Stop { keep_lease: keeps_lease(task.admitted.task.name()) });
+    }
+    let join = |task: &Arc<Running>| Some((task.admitted.task.name().into(), task.thread.lock().take()?.join().ok()??));
+    tasks.iter().filter_map(join).collect()
 }
 
 impl Drop for Worker {

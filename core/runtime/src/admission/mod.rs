@@ -52,6 +52,39 @@ pub fn check_changes(site: &Site, tasks: &[Task]) -> Result<()> {
     amend_all(site, &mut Registry::read(site)?, &Topics::new(site), tasks)
 }
 
+/// What starting a task would make it read from the start.
+pub enum Backfill<'a> {
+    /// The task loses its output and state.
+    Reset,
+    First(&'a Feed),
+    Again(&'a Feed),
+}
+
+/// As [`check_changes`], and gives the backfills that starting these tasks would cause.
+pub fn foresee_backfills<'a>(site: &Site, tasks: &'a [Task]) -> Result<Vec<(&'a Task, Backfill<'a>)>> {
+    let (mut registry, mut backfills) = (Registry::read(site)?, Vec::new());
+    let records = |registry: &Registry| -> Result<Vec<TaskRecord>> {
+        tasks.iter().map(|task| Ok(registry.get(&task_entry(task.name()))?.unwrap_or_default())).collect()
+    };
+    let before = records(&registry)?;
+    amend_all(site, &mut registry, &Topics::new(site), tasks)?;
+    for (task, (old, new)) in tasks.iter().zip(before.into_iter().zip(records(&registry)?)) {
+        if new.generation > old.generation {
+            backfills.push((task, Backfill::Reset));
+            continue;
+        }
+        for feed in &task.feeds {
+            let epoch = |record: &TaskRecord| record.feeds.get(&feed.name).map(record::FeedRecord::epoch);
+            match epoch(&old) {
+                None if !feed.source.collection.topic.start_latest => backfills.push((task, Backfill::First(feed))),
+                Some(_) if epoch(&new) > epoch(&old) => backfills.push((task, Backfill::Again(feed))),
+                _ => {}
+            }
+        }
+    }
+    Ok(backfills)
+}
+
 fn amend_all(site: &Site, registry: &mut Registry, topics: &Topics, tasks: &[Task]) -> Result<()> {
     let (mut names, mut refusals) = (BTreeMap::new(), Vec::new());
     // A repartition task takes its parent's shard count, so parents go first.
