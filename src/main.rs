@@ -3,14 +3,17 @@
 mod backends;
 mod captures;
 mod commands;
+mod console;
 mod destinations;
 mod health;
 mod progress;
+mod published;
 mod server;
 mod session;
 mod settings;
 mod tasks;
 mod terminal;
+mod toolchain;
 
 use clap::Parser;
 use std::process::ExitCode;

@@ -8,6 +8,7 @@ use derivant_embedded::EmbeddedLog;
 use derivant_formats::{Decoders, RegistrySettings};
 use derivant_kafka::KafkaLog;
 use derivant_lambda::Program;
+use derivant_live::{Live, Toolchain};
 use derivant_log::Log;
 use derivant_runtime::{Site, SystemClock};
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Session {
     pub settings: Settings,
     pub formats: Arc<Decoders>,
@@ -36,15 +38,37 @@ impl Session {
         Ok(Self { formats: Arc::new(Decoders::new(registry)), settings })
     }
 
+    /// The log is asked for live collections only if the catalog names one that it does not define.
     pub fn load(&self, options: &LoadOptions) -> Result<Loaded> {
+        let loaded = self.load_file(options)?;
+        match loaded.lacks_collections.then(|| self.load_live()).transpose() {
+            Ok(Some(Some(live))) => self.load_file(&LoadOptions { live: live.plan.collections, ..options.clone() }),
+            Ok(_) => Ok(loaded),
+            Err(error) => {
+                tracing::warn!("the live catalog cannot be read: {error:#}");
+                Ok(loaded)
+            }
+        }
+    }
+
+    /// `None` if nothing is published.
+    fn load_live(&self) -> Result<Option<Loaded>> {
+        let specs = Live::read(&self.site_to_read()?)?.specs;
+        (!specs.is_empty()).then(|| specs.load(Path::new("/"))).transpose()
+    }
+
+    fn load_file(&self, options: &LoadOptions) -> Result<Loaded> {
         derivant_catalog::load(&self.settings.source, options).map_err(|error| {
             anyhow!("{error}\n  hint: name the catalog with `--source FILE`, or start one with `derivant init`")
         })
     }
 
-    /// The catalog, for a command that runs none of its code. Only errors are shown.
+    /// The catalog, for a command that runs none of its code: the live one, if there is no `flow.yaml`. Only errors
+    /// are shown.
     pub fn plan(&self) -> Result<Plan> {
-        let Loaded { plan, mut diagnostics, .. } = self.load(&LoadOptions::default())?;
+        let source = &self.settings.source;
+        let live = if source == Path::new("flow.yaml") && !source.exists() { self.load_live()? } else { None };
+        let Loaded { plan, mut diagnostics, .. } = live.map_or_else(|| self.load(&LoadOptions::default()), Ok)?;
         diagnostics.0.retain(|diagnostic| diagnostic.is_error);
         show(&diagnostics).map(|()| plan)
     }
@@ -57,15 +81,7 @@ impl Session {
 
     /// The result is fit to run only if the diagnostics hold no error.
     pub fn check(&self, Loaded { plan, mut diagnostics, .. }: Loaded) -> (Checked, Diagnostics) {
-        let (backends, mut programs) = (crate::backends::all(&self.settings), BTreeMap::new());
-        for (name, derivation) in &plan.derivations {
-            let backend = backends.iter().find(|backend| backend.handles(derivation));
-            if let Some(program) = backend.and_then(|backend| backend.prepare(derivation, &mut diagnostics)) {
-                derivant_runtime::warn_of_unshuffled_state(derivation, &*program, &mut diagnostics);
-                programs.insert(name.clone(), program);
-            }
-        }
-        plan.materializations.values().for_each(|it| derivant_materialize::check(it, &mut diagnostics));
+        let programs = self.compile(&plan, &plan.derivations.keys().cloned().collect(), &mut diagnostics);
         (Checked { plan, programs }, diagnostics)
     }
 
@@ -106,7 +122,13 @@ impl Session {
 
 /// Prints the diagnostics, and fails if any is an error.
 pub fn show(diagnostics: &Diagnostics) -> Result<()> {
-    _ = Messages.write(diagnostics.render(terminal::use_color()).as_bytes());
+    if !derivant_telemetry::is_logging_json() {
+        _ = Messages.write(diagnostics.render(terminal::use_color()).as_bytes());
+    } else if diagnostics.errors() > 0 {
+        tracing::error!("{}", diagnostics.render(false));
+    } else if !diagnostics.0.is_empty() {
+        tracing::warn!("{}", diagnostics.render(false));
+    }
     if diagnostics.errors() == 0 { Ok(()) } else { Err(Reported.into()) }
 }
 

@@ -30,6 +30,9 @@ pub struct Flags {
     /// The console's token [default: made at start]
     #[arg(long, global = true)]
     token: Option<String>,
+    /// Host names that the console answers to, besides localhost and any address
+    #[arg(long, global = true, value_name = "NAME,...")]
+    console_host: Option<String>,
     /// This worker's name in the group [default: kept in the data folder]
     #[arg(long, global = true, value_name = "NAME")]
     member_id: Option<String>,
@@ -63,6 +66,7 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// It holds secrets, so it is not `Debug`.
+#[derive(Clone)]
 pub struct Settings {
     pub source: PathBuf,
     pub brokers: Option<String>,
@@ -71,6 +75,7 @@ pub struct Settings {
     /// `None` if not given.
     pub listen: Option<SocketAddr>,
     pub token: Option<String>,
+    pub console_hosts: Vec<String>,
     pub member_id: Option<String>,
     pub schema_registry: Option<String>,
     pub schema_registry_ca: Option<PathBuf>,
@@ -113,6 +118,8 @@ impl Settings {
             let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
             address.with_context(|| format!("`listen` is `{text}`, and must be like 127.0.0.1:8484"))
         });
+        let token = flags.token.as_deref().map(str::trim);
+        ensure!(token != Some(""), "`token` is empty; leave it out to have one made");
         let json_logs = match flags.log_format.as_deref() {
             None | Some("text") => false,
             Some("json") => true,
@@ -124,7 +131,8 @@ impl Settings {
             data_dir,
             namespace,
             listen: listen.transpose()?,
-            token: flags.token,
+            token: token.map(String::from),
+            console_hosts: flags.console_host.iter().flat_map(|it| it.split(',')).map(|it| it.trim().into()).collect(),
             member_id: flags.member_id,
             schema_registry: flags.schema_registry,
             schema_registry_ca: flags.schema_registry_ca,

@@ -1,7 +1,9 @@
 //! One file for each command.
 
+mod catalog;
 mod check;
 mod completions;
+mod draft;
 mod fields;
 mod generate;
 mod ingest;
@@ -12,6 +14,8 @@ mod run;
 mod schema;
 mod status;
 pub mod test;
+
+pub use status::outlines;
 
 use crate::session::Session;
 
@@ -35,6 +39,12 @@ pub enum Command {
     Fields(fields::Args),
     /// Write typed interfaces, and stubs for missing files
     Generate,
+    /// Publish, list and pull the specs of the live catalog
+    #[command(subcommand)]
+    Catalog(catalog::Command),
+    /// Work on a change to the live catalog before publishing it
+    #[command(subcommand)]
+    Draft(draft::Command),
     /// Start a working project, with a test
     Init(init::Args),
     /// Print the catalog's JSON Schema, for editors
@@ -55,6 +65,8 @@ impl Command {
             Self::Init(args) => init::run(session, &args),
             Self::Schema => schema::run(),
             Self::Completions(args) => completions::run(&args),
+            Self::Catalog(command) => catalog::run(session, &command),
+            Self::Draft(command) => draft::run(session, &command),
             Self::Status => status::run(session),
             Self::Fields(args) => fields::run(session, &args),
             Self::Generate => generate::run(session),

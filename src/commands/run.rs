@@ -1,12 +1,16 @@
 //! `derivant run`
 
 use crate::progress::Progress;
+use crate::published::Follower;
 use crate::server::{self, Server};
 use crate::session::Session;
 use crate::terminal::Reported;
 use anyhow::{Context, Result, bail};
-use derivant_runtime::{Observer, Worker, WorkerOptions};
+use derivant_console::Running;
+use derivant_http::HttpCaptures;
+use derivant_runtime::{Observer, Worker, WorkerOptions, persevere};
 use derivant_telemetry::Telemetry;
+use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -14,23 +18,38 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+/// Less than the 30 s that Kubernetes allows by default.
+const LONGEST_STOP: Duration = Duration::from_secs(20);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Exit once the input present at the start, and all that it causes, is committed
     #[arg(long)]
     until_caught_up: bool,
+    /// Run the live catalog in place of a file, and follow it as it is published
+    #[arg(long)]
+    published: bool,
 }
 
 pub fn run(session: &Session, args: &Args) -> Result<()> {
-    let (settings, checked) = (&session.settings, session.checked()?);
-    let tasks = crate::tasks::all(session, &checked)?;
+    let (settings, mut tasks, mut running) = (&session.settings, Vec::new(), Running::default());
+    if !args.published {
+        let checked = session.checked()?;
+        tasks = crate::tasks::all(session, &checked)?;
+        running =
+            Running { outlines: super::outlines(&checked.plan, &settings.namespace), plan: checked.plan, ..running };
+    }
+    let running = Arc::new(Mutex::new(Arc::new(running)));
     let data_dir = session.data_dir()?;
     let _lock = lock(data_dir)?;
     let address = settings.listen.or((!args.until_caught_up).then_some(server::DEFAULT_ADDRESS));
     let member = settings.member_id.clone().map_or_else(|| member_id(data_dir), Ok)?;
     let telemetry = Arc::new(Telemetry::from_env(&member)?);
     let server = address.map(|it| Server::start(it, crate::health::router(&telemetry, settings))).transpose()?;
-    let site = session.site()?;
+    let interrupted = catch_signals()?;
+    exit_if_stopping_hangs(interrupted.clone());
+    let should_give_up = || args.until_caught_up || interrupted.load(Ordering::Relaxed);
+    let site = persevere(should_give_up, || session.site())?;
     let progress = Arc::new(Progress::default());
     let options = WorkerOptions {
         member,
@@ -39,16 +58,21 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
         eager: args.until_caught_up,
         observer: Arc::new(vec![progress.clone() as Arc<dyn Observer>, telemetry.clone()]),
     };
-    let captures = address.map(|address| derivant_http::router(&site, &checked.plan, address, &options.member));
-    let captures = captures.transpose()?.unwrap_or_default();
-    let interrupted = catch_signals()?;
-    let worker = Arc::new(Worker::start(&site, &tasks, &options)?);
+    let follower = args.published.then(|| persevere(should_give_up, || Follower::start(session, &site, &running)));
+    let mut follower = follower.transpose()?;
+    tasks.extend(follower.iter().flat_map(Follower::tasks).cloned());
+    let captures = address.map(|address| HttpCaptures::start(&site, &running.lock().plan, address, &options.member));
+    let captures = captures.transpose()?;
+    let worker = Arc::new(persevere(should_give_up, || Worker::start(&site, &tasks, &options))?);
     telemetry.watch(&worker);
-    let routes = axum::Router::new().merge(captures);
-    if let Some(server) = &server {
-        server.mount(routes);
+    if let Some((server, captures)) = server.as_ref().zip(captures.as_ref()) {
+        let (console, link) = crate::console::router(session, &site, &worker, &progress, &running, server.address);
+        server.mount(console.merge(captures.router()));
+        tracing::info!("the console is at {link}");
     }
-    let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up);
+    follower.take_if(|_| args.until_caught_up);
+    let follow = || follower.iter_mut().for_each(|follower| follower.follow(&worker, captures.as_ref()));
+    let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up, follow);
     worker.stop();
     server.into_iter().for_each(Server::stop);
     telemetry.finish();
@@ -56,9 +80,16 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
     outcome
 }
 
-fn watch(worker: &Worker, progress: &Progress, interrupted: &AtomicBool, until_caught_up: bool) -> Result<()> {
+fn watch(
+    worker: &Worker,
+    progress: &Progress,
+    interrupted: &AtomicBool,
+    until_caught_up: bool,
+    mut follow: impl FnMut(),
+) -> Result<()> {
     while !interrupted.load(Ordering::Relaxed) {
-        worker.maintain()?;
+        follow();
+        persevere(|| interrupted.load(Ordering::Relaxed), || worker.maintain())?;
         if until_caught_up && let Some(settled) = worker.settled()? {
             settled.errors.iter().for_each(|error| progress.report_error(error));
             return if settled.errors.is_empty() { Ok(()) } else { Err(Reported.into()) };
@@ -82,6 +113,18 @@ pub fn catch_signals() -> Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     Ok(interrupted)
+}
+
+/// A last commit may wait on brokers, a database or a lambda, and exiting without it loses nothing.
+fn exit_if_stopping_hangs(interrupted: Arc<AtomicBool>) {
+    std::thread::spawn(move || {
+        while !interrupted.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        std::thread::sleep(LONGEST_STOP);
+        tracing::error!("could not stop cleanly within {LONGEST_STOP:?}; what was not committed will be read again");
+        signal_hook::low_level::exit(1);
+    });
 }
 
 fn lock(data_dir: &Path) -> Result<File> {

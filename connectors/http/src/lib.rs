@@ -17,6 +17,7 @@ use derivant_formats::files::Syntax;
 use derivant_lambda::{Fault, Input};
 use derivant_runtime::{Outbox, Processor, ShardContext, Site, Work};
 use inlet::Inlet;
+use parking_lot::RwLock;
 use serde_json::json;
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -33,36 +34,61 @@ const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Server {
-    inlets: HashMap<String, Arc<Inlet>>,
+    inlets: RwLock<Inlets>,
     room: Arc<Semaphore>,
     committer: Committer,
 }
 
-/// Serves every `http` capture of the plan. `member` names this worker, whose earlier producer is fenced.
-pub fn router(site: &Site, plan: &Plan, listen: SocketAddr, member: &str) -> anyhow::Result<Router> {
-    let mut inlets = HashMap::new();
-    for (name, capture) in &plan.captures {
-        let Origin::Http { token } = &capture.endpoint else { continue };
-        let token = token.as_ref().map(|token| token.resolve()).transpose();
-        let token = token.with_context(|| format!("capture `{name}` has no token"))?;
-        let token = token.as_deref().map(str::trim);
-        ensure!(token != Some(""), "the `token` of capture `{name}` is empty");
-        ensure!(
-            token.is_some() || listen.ip().is_loopback(),
-            "capture `{name}` needs a `token`, since other machines can reach {listen}"
-        );
-        for binding in &capture.bindings {
-            let inlet = Inlet::new(site, capture, &binding.target, token.map_or(Access::Local, Access::token));
-            let path = binding.resource.trim_matches('/');
-            ensure!(inlets.insert(path.into(), inlet.into()).is_none(), "two bindings have the path `{path}`");
+/// By path.
+#[derive(Default)]
+pub struct Inlets(HashMap<String, Arc<Inlet>>);
+
+/// A worker's `http` captures, which can be changed while it serves them.
+pub struct HttpCaptures {
+    site: Site,
+    listen: SocketAddr,
+    server: Arc<Server>,
+}
+
+impl HttpCaptures {
+    /// Serves every `http` capture of the plan. `member` names this worker, whose earlier producer is fenced.
+    pub fn start(site: &Site, plan: &Plan, listen: SocketAddr, member: &str) -> anyhow::Result<Self> {
+        let committer = Committer::start(site.clone(), site.internal(&format!("http.{member}")))?;
+        let server = Server { inlets: RwLock::default(), room: Semaphore::new(ROOM_BYTES).into(), committer };
+        let captures = Self { site: site.clone(), listen, server: server.into() };
+        captures.serve(captures.inlets(plan)?);
+        Ok(captures)
+    }
+
+    pub fn inlets(&self, plan: &Plan) -> anyhow::Result<Inlets> {
+        let (mut inlets, Self { site, listen, .. }) = (HashMap::new(), self);
+        for (name, capture) in &plan.captures {
+            let Origin::Http { token } = &capture.endpoint else { continue };
+            let token = token.as_ref().map(|token| token.resolve()).transpose();
+            let token = token.with_context(|| format!("capture `{name}` has no token"))?;
+            let token = token.as_deref().map(str::trim);
+            ensure!(token != Some(""), "the `token` of capture `{name}` is empty");
+            ensure!(
+                token.is_some() || listen.ip().is_loopback(),
+                "capture `{name}` needs a `token`, since other machines can reach {listen}"
+            );
+            for binding in &capture.bindings {
+                let inlet = Inlet::new(site, capture, &binding.target, token.map_or(Access::Local, Access::token));
+                let path = binding.resource.trim_matches('/');
+                ensure!(inlets.insert(path.into(), inlet.into()).is_none(), "two bindings have the path `{path}`");
+            }
         }
+        Ok(Inlets(inlets))
     }
-    if inlets.is_empty() {
-        return Ok(Router::new());
+
+    /// Requests under way finish as they began.
+    pub fn serve(&self, inlets: Inlets) {
+        *self.server.inlets.write() = inlets;
     }
-    let committer = Committer::start(site.clone(), site.internal(&format!("http.{member}")))?;
-    let server = Arc::new(Server { inlets, room: Semaphore::new(ROOM_BYTES).into(), committer });
-    Ok(Router::new().route("/capture/{*path}", routing::post(capture)).with_state(server))
+
+    pub fn router(&self) -> Router {
+        Router::new().route("/capture/{*path}", routing::post(capture)).with_state(self.server.clone())
+    }
 }
 
 async fn capture(
@@ -71,8 +97,8 @@ async fn capture(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let inlet = server.inlets.get(path.trim_matches('/'));
-    let inlet = inlet.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no capture has this path"))?.clone();
+    let inlet = server.inlets.read().0.get(path.trim_matches('/')).cloned();
+    let inlet = inlet.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no capture has this path"))?;
     inlet.access.check(&headers)?;
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     if text(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {

@@ -1,0 +1,241 @@
+//! `derivant catalog`
+
+use super::{generate, test};
+use crate::session::{Session, named, show};
+use crate::terminal::{Reported, Usage, print_rows, say, table, use_color};
+use anyhow::{Result, bail, ensure};
+use derivant_catalog::{LoadOptions, Loaded};
+use derivant_live::{Kind, Live, Pull, Review, Spec, Unsound, flows, pack};
+use derivant_runtime::Site;
+use derivant_testing::known_schemas;
+use serde_json::{Value as Json, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check and test the local catalog with the live one, and make its specs live
+    Publish {
+        /// Do not ask first
+        #[arg(long)]
+        auto_approve: bool,
+        /// Show what would change, and change nothing
+        #[arg(long, conflicts_with = "auto_approve")]
+        dry_run: bool,
+    },
+    /// List the live specs
+    List {
+        #[command(flatten)]
+        selector: Selector,
+        /// Add what each task reads and writes
+        #[arg(long, short)]
+        flows: bool,
+        /// Add each spec as it was written
+        #[arg(long)]
+        models: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Write live specs and their files, in a folder for each prefix
+    PullSpecs {
+        #[command(flatten)]
+        selector: Selector,
+        #[command(flatten)]
+        layout: Layout,
+    },
+    /// Run the catalog's tests, with no broker
+    Test(test::Args),
+}
+
+#[derive(clap::Args)]
+pub struct Selector {
+    /// Only this name
+    #[arg(long)]
+    name: Vec<String>,
+    /// Only names that start with this
+    #[arg(long)]
+    prefix: Vec<String>,
+    /// Only captures
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    captures: Option<bool>,
+    /// Only collections
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    collections: Option<bool>,
+    /// Only materializations
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    materializations: Option<bool>,
+    /// Only tests
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    tests: Option<bool>,
+}
+
+#[derive(clap::Args)]
+pub struct Layout {
+    /// The top catalog file to write [default: --source]
+    #[arg(long, value_name = "FILE")]
+    target: Option<PathBuf>,
+    /// Replace local specs and files that differ
+    #[arg(long)]
+    overwrite: bool,
+    /// Put every spec in the top catalog file
+    #[arg(long)]
+    flat: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// [default: a table in a terminal, and otherwise JSON lines]
+    #[arg(long, short, value_name = "FORMAT", value_parser = ["json", "yaml", "table"])]
+    output: Option<String>,
+}
+
+pub fn run(session: &Session, command: &Command) -> Result<()> {
+    match command {
+        Command::Publish { auto_approve, dry_run } => publish(session, *auto_approve, *dry_run),
+        Command::List { selector, flows, models, output } => {
+            output.print(&list(&Live::read(&session.site_to_read()?)?, selector, *flows, *models)?)
+        }
+        Command::PullSpecs { selector, layout } => {
+            let site = session.site_to_read()?;
+            let live = Live::read(&site)?;
+            let specs = selector.select(&live)?;
+            ensure!(!specs.is_empty(), "no live spec matches\n  hint: `derivant catalog list` shows those there are");
+            layout.write(session, &site, &live, &specs)
+        }
+        Command::Test(args) => test::run(session, args),
+    }
+}
+
+fn publish(session: &Session, auto_approve: bool, dry_run: bool) -> Result<()> {
+    if !auto_approve && !dry_run && !io::stdin().is_terminal() {
+        return Err(Usage("there is no terminal to ask in: pass `--auto-approve`".into()).into());
+    }
+    let loaded = session.load(&LoadOptions::default())?;
+    let entities = loaded.entities.clone();
+    let (checked, diagnostics) = session.check(loaded);
+    show(&diagnostics)?;
+    let specs = entities.iter().map(pack).collect::<Result<Vec<_>>>()?;
+    let site = if dry_run { session.site_to_read()? } else { session.site()? };
+    let review = report(Review::new(&site, session, &Live::read(&site)?, &specs, &checked.plan.tests))?;
+    if dry_run || review.changes.is_empty() {
+        return Ok(());
+    }
+    if !auto_approve {
+        write!(io::stderr(), "Publish these changes? [y/N] ")?;
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was published");
+    }
+    commit(session, &site, &review)
+}
+
+/// Shows the review, and fails unless it can be published.
+pub fn report(review: Result<Review>) -> Result<Review> {
+    let review = review.or_else(|error| match error.downcast_ref::<Unsound>() {
+        Some(Unsound(diagnostics)) => show(diagnostics).and(Err(Reported.into())),
+        None => Err(error),
+    })?;
+    for test in &review.tests {
+        match &test.failure {
+            None => say(format_args!("ok      {}", test.name)),
+            Some(failure) => say(format_args!("FAILED  {}\n\n{}", test.name, failure.render(use_color()))),
+        }
+    }
+    if !review.passes() {
+        bail!("a test failed, so nothing was published");
+    }
+    review.changes.iter().for_each(|(verb, spec)| say(format_args!("{verb:8}{} {}", spec.kind.noun(), spec.name)));
+    review.tasks.iter().for_each(|(verb, task)| say(format_args!("{verb:8}task {task}")));
+    review.backfills.iter().for_each(|backfill| say(format_args!("backfill: {backfill}")));
+    if review.changes.is_empty() {
+        say("there is nothing to publish: every spec is live already");
+    }
+    Ok(review)
+}
+
+pub fn commit(session: &Session, site: &Site, review: &Review) -> Result<()> {
+    let place = match &session.settings.brokers {
+        Some(brokers) => format!("namespace `{}` on {brokers}", site.namespace),
+        None => format!("the embedded log in {}", session.settings.data_dir.display()),
+    };
+    review.publish(site).map(|number| say(format_args!("publication {number} is live in {place}")))
+}
+
+fn list(live: &Live, selector: &Selector, with_flows: bool, with_models: bool) -> Result<Vec<Json>> {
+    let plan = with_flows.then(|| live.specs.load(Path::new("/"))).transpose()?.map(|loaded| loaded.plan);
+    let flows = plan.as_ref().map(flows);
+    let row = |spec: &Spec| {
+        let publication = live.changed_in(spec).cloned().unwrap_or_default();
+        let mut row = json!({
+            "name": spec.name, "type": spec.kind, "publication": publication.number, "updatedAt": time(publication.at),
+        });
+        if let Some(flow) = flows.as_ref().and_then(|flows| flows.get(&*spec.name)).filter(|it| it.kind == spec.kind) {
+            row["readsFrom"] = json!(flow.reads.iter().map(|(_, it)| &it.collection.name).collect::<BTreeSet<_>>());
+            row["writesTo"] = json!(flow.writes.iter().map(|it| &it.name).collect::<BTreeSet<_>>());
+        }
+        if with_models {
+            row["model"] = spec.model.clone();
+        }
+        row
+    };
+    Ok(selector.select(live)?.into_iter().map(row).collect())
+}
+
+pub fn time(milliseconds: i64) -> String {
+    let latest = 253_402_300_799_000;
+    let since = Duration::from_millis(milliseconds.clamp(0, latest) as u64);
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
+}
+
+impl Selector {
+    fn select<'a>(&self, live: &'a Live) -> Result<Vec<&'a Spec>> {
+        let names: BTreeMap<_, _> = live.specs.iter().map(|spec| (spec.name.clone(), ())).collect();
+        self.name.iter().try_for_each(|name| named(&names, name, "live spec").map(drop))?;
+        let kinds = [
+            (Kind::Capture, self.captures),
+            (Kind::Collection, self.collections),
+            (Kind::Materialization, self.materializations),
+            (Kind::Test, self.tests),
+        ];
+        let by_default = kinds.iter().all(|(_, wanted)| *wanted != Some(true));
+        let is_chosen = |spec: &&Spec| {
+            kinds.iter().any(|(kind, wanted)| *kind == spec.kind && wanted.unwrap_or(by_default))
+                && (self.name.is_empty() && self.prefix.is_empty()
+                    || self.name.contains(&spec.name)
+                    || self.prefix.iter().any(|prefix| spec.name.starts_with(prefix)))
+        };
+        Ok(live.specs.iter().filter(is_chosen).collect())
+    }
+}
+
+impl Layout {
+    /// Writes the specs, and then what `generate` would.
+    pub fn write(&self, session: &Session, site: &Site, live: &Live, specs: &[&Spec]) -> Result<()> {
+        let mut session = session.clone();
+        self.target.iter().for_each(|target| session.settings.source = target.clone());
+        let collections = live.specs.load(Path::new("/"))?.plan.collections;
+        let inferred = known_schemas(site, specs.iter().filter_map(|spec| collections.get(&spec.name)))?;
+        let pull =
+            Pull { target: &session.settings.source, overwrite: self.overwrite, flat: self.flat, inferred: &inferred };
+        let pulled = pull.write(specs.iter().copied())?;
+        pulled.written.iter().for_each(|path| say(format_args!("wrote {}", path.display())));
+        for name in &pulled.kept {
+            tracing::warn!("kept the local `{name}`, which differs; pass `--overwrite` to replace it");
+        }
+        let Loaded { plan, .. } = session.load(&LoadOptions { allow_missing_code: true, ..LoadOptions::default() })?;
+        generate::write_files(&session, &plan)
+    }
+}
+
+impl Output {
+    pub fn print(&self, rows: &[Json]) -> Result<()> {
+        let mut out = io::stdout();
+        match self.output.as_deref() {
+            None => print_rows(rows),
+            Some("table") => Ok(writeln!(out, "{}", table(rows))?),
+            Some("yaml") => rows.iter().try_for_each(|row| Ok(write!(out, "---\n{}", serde_saphyr::to_string(row)?)?)),
+            Some(_) => rows.iter().try_for_each(|row| Ok(writeln!(out, "{row}")?)),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The console's token and link, and what it may see of this worker.
+
+use crate::progress::{Progress, Totals};
+use crate::session::Session;
+use derivant_console::{Counts, Gate, Host, Running};
+use derivant_live::Toolchain;
+use derivant_runtime::{Site, Worker};
+use parking_lot::Mutex;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+/// With the link to print, which holds the token only if the user does not know it already.
+pub fn router(
+    session: &Session,
+    site: &Site,
+    worker: &Arc<Worker>,
+    progress: &Arc<Progress>,
+    running: &Arc<Mutex<Arc<Running>>>,
+    mut address: SocketAddr,
+) -> (axum::Router, String) {
+    let (settings, progress) = (&session.settings, progress.clone());
+    let count =
+        |(task, Totals { docs_in, docs_out, dead_letters, .. })| (task, Counts { docs_in, docs_out, dead_letters });
+    let is_published = running.lock().publication.is_some();
+    let host = Host {
+        site: site.clone(),
+        worker: worker.clone(),
+        running: running.clone(),
+        counts: Box::new(move || progress.totals().into_iter().map(count).collect()),
+        toolchain: is_published.then(|| Arc::new(session.clone()) as Arc<dyn Toolchain>),
+    };
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let token = settings.token.clone().unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string());
+    let query = if settings.token.is_some() { String::new() } else { format!("?token={token}") };
+    (derivant_console::router(host, Gate::new(&token, &settings.console_hosts)), format!("http://{address}/{query}"))
+}
