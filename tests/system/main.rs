@@ -1,13 +1,21 @@
 //! End-to-end tests: the `derivant` binary on real parts. They share one binary, and so one Kafka broker.
 
+mod authoring;
+mod authoring_inference;
+mod authoring_preview;
 mod captures_file;
 mod captures_http;
 mod catalogs;
 mod changes;
+mod chaos;
 mod commands;
 mod confluent;
+mod console;
+mod examples;
 mod formats;
+mod hard_inputs;
 mod harness;
+mod helm;
 mod ingest;
 mod languages;
 mod log;
@@ -17,7 +25,12 @@ mod materialize;
 mod materialize_postgres;
 mod materialize_sql;
 mod on_error;
+mod publish;
 mod python;
 mod recovery;
+mod seeds;
 mod sources;
+mod telemetry;
+mod telemetry_health;
 mod transforms;
+mod tutorial;

@@ -1,0 +1,197 @@
+//! The console, over HTTP and in headless Chromium. What the browser does is in `console/scenarios.mjs`.
+
+use crate::harness::tools::pipe;
+use crate::harness::{Project, Worker, eventually, eventually_eq, repository};
+use serde_json::{Value, json};
+use std::io::{Read, Write};
+use std::process::Command;
+
+const SHOP: &str = "
+collections:
+  ACME/anvils:
+    key: [/id]
+    schema:
+      type: object
+      required: [id]
+      properties:
+        id: {type: integer}
+        weight: {type: integer}
+        secret: {type: string}
+        maker:
+          type: object
+          properties: {name: {type: string}, address: {type: object, properties: {city: {type: string}}}}
+materializations:
+  ACME/tables:
+    endpoint: {sqlite: {path: out.db}}
+    bindings: [{source: ACME/anvils, resource: {table: anvils}}]
+";
+
+/// For a worker whose token is `t`.
+pub fn api(url: &str, path: &str) -> Value {
+    let mut response = ureq::get(format!("{url}/api/{path}")).header("authorization", "Bearer t").call().unwrap();
+    serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap()
+}
+
+fn shop() -> (Project, Worker) {
+    let project = Project::embedded().with("shop.yaml", SHOP);
+    project.publish("shop.yaml").success();
+    let maker = json!({"name": "Wile", "address": {"city": "Mesa"}});
+    let anvil = |id, weight| json!({"id": id, "weight": weight, "secret": "s", "maker": maker});
+    project.ingest("ACME/anvils", &[anvil(1, 5), anvil(2, 500)]);
+    let worker = project.worker(&["--published"]);
+    (project, worker)
+}
+
+/// Opens the printed link, and gives what the scenario returns.
+#[track_caller]
+fn browse(project: &Project, worker: &mut Worker, scenario: &str) -> String {
+    let link = worker.wait_for("the console is at ");
+    let mut node = Command::new("node");
+    node.arg(repository("tests/system/console/browse.mjs")).args([scenario, &link, &project.id]);
+    pipe(&mut node, "").unwrap_or_else(|error| panic!("{error}")).trim().replace(&project.id, "ACME")
+}
+
+#[test]
+fn a_derivation_is_started_in_the_console_and_finished_with_the_draft_commands() {
+    let (project, mut worker) = shop();
+    let command = browse(&project, &mut worker, "draftSql");
+    project.run(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
+    project.run(&["draft", "develop"]).success().says("ACME/anvil-status.migration.0.sql");
+    let lambda = "ACME/anvil-status.lambda.anvils.sql";
+    assert_eq!(project.read_file(lambda), "SELECT $id, $weight * 2 AS doubled;");
+    project.write(lambda, "SELECT $id, $weight > 100 AS heavy;");
+    let schema =
+        "    schema: {type: object, required: [id], properties: {id: {type: integer}, heavy: {type: boolean}}}\n";
+    project.write("ACME/flow.yaml", &(project.read_file("ACME/flow.yaml") + schema));
+    assert_eq!(project.run(&["preview", "--source", "flow.yaml"]).success().json().len(), 2);
+    project.run(&["draft", "author", "--source", "flow.yaml"]).success();
+    project.run(&["draft", "publish"]).success();
+    assert!(project.run(&["draft", "list"]).success().stdout.is_empty());
+    let expected = [json!({"id": 1, "heavy": false}), json!({"id": 2, "heavy": true})];
+    eventually_eq(|| project.read_reduced("ACME/anvil-status"), expected);
+}
+
+#[test]
+fn modules_are_previewed_and_published_from_the_console() {
+    let (project, mut worker) = shop();
+    browse(&project, &mut worker, "publishModules");
+    ["ACME/in-Python", "ACME/in-TypeScript"].iter().for_each(|name| eventually_eq(|| project.read(name).len(), 2));
+}
+
+#[test]
+fn fields_are_selected_and_renamed_in_the_console() {
+    let (project, mut worker) = shop();
+    let rows = |sql: &str| -> rusqlite::Result<Vec<String>> {
+        let database = rusqlite::Connection::open(project.path("out.db"))?;
+        database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+    };
+    eventually("the first table", || rows("SELECT secret FROM anvils").ok().filter(|rows| rows.len() == 2));
+    browse(&project, &mut worker, "selectFields");
+    eventually_eq(|| rows("SELECT city FROM anvils").unwrap_or_default(), ["Mesa", "Mesa"]);
+    let columns = rows("SELECT name FROM pragma_table_info('anvils') ORDER BY name").unwrap();
+    assert_eq!(columns, ["city", "flow_document", "flow_published_at", "id", "maker", "maker/name", "weight"]);
+}
+
+#[test]
+fn a_draft_cannot_undo_a_later_publication() {
+    let (project, mut worker) = shop();
+    let link = worker.wait_for("the console is at ");
+    let (url, token) = link.split_once("/?token=").unwrap();
+    let post = |path: &str, body: Value| {
+        let request = ureq::post(format!("{url}/api/{path}")).header("authorization", format!("Bearer {token}"));
+        let response = request.config().http_status_as_error(false).build().send(project.name(&body.to_string()));
+        serde_json::from_str::<Value>(&response.unwrap().body_mut().read_to_string().unwrap()).unwrap()
+    };
+    let edit = json!({"depth": 1, "require": [], "exclude": ["secret"], "renames": {}, "backfill": false});
+    let mut draft = post("fields/draft", json!({"name": "ACME/tables", "bindings": {"anvils": edit}}));
+    draft["version"] = post("drafts/review", draft.clone())["version"].take();
+    let refusal = || post("drafts/publish", draft.clone())["error"].to_string();
+
+    project.write("other.yaml", "collections: {ACME/other: {}}");
+    project.publish("other.yaml").success();
+    assert!(refusal().contains("has changed since this review"));
+    project.write("shop.yaml", &SHOP.replace("table: anvils", "table: renamed"));
+    project.publish("shop.yaml").success();
+    assert!(refusal().contains("the draft would undo that"));
+}
+
+#[test]
+fn markup_in_data_is_shown_as_text_and_other_origins_get_nothing() {
+    let derived = |name: &str, on_error: &str| {
+        let transform = "{name: t, source: ACME/in, lambda: 'SELECT $note;'}";
+        let schema = "{type: object, properties: {note: {type: integer}}}";
+        format!(
+            "  {name}: {{schema: {schema}, \
+             derive: {{using: {{sqlite: {{}}}}, onError: {on_error}, transforms: [{transform}]}}}}\n"
+        )
+    };
+    let catalog = format!(
+        "collections:\n  ACME/in: {{}}\n{}{}",
+        derived("ACME/stops", "stop"),
+        derived("ACME/skips", "deadLetter")
+    );
+    let project = Project::embedded().with("flow.yaml", &catalog);
+    project.ingest(
+        "ACME/in",
+        &[json!({"note": "<script>globalThis.ran = 1</script>", "<img src=x>": 9007199254740993u64})],
+    );
+    browse(&project, &mut project.worker(&[]), "hostileData");
+}
+
+/// The status and the whole answer.
+fn request(url: &str, line: &str, headers: &[&str]) -> (u16, String) {
+    let address = url.trim_start_matches("http://");
+    let host =
+        if headers.iter().any(|it| it.starts_with("Host")) { String::new() } else { format!("Host: {address}\r\n") };
+    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    let (mut stream, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "{line} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    (answer[9..12].parse().unwrap(), answer)
+}
+
+#[test]
+fn the_console_is_closed_by_default() {
+    let capture = "captures: {ACME/hook: {endpoint: {http: {token: hunter3}},
+  bindings: [{resource: {path: a}, target: ACME/anvils}]}}";
+    let project = Project::embedded().with("flow.yaml", &format!("{SHOP}{capture}"));
+    let mut worker = project.worker(&["--token", "hunter2", "--console-host", "console.example"]);
+    let (url, token) = (worker.url(), "Authorization: Bearer hunter2");
+    let (_, signed_in) = request(&url, "GET /?token=hunter2", &[]);
+    let cookie = signed_in.lines().find_map(|line| line.strip_prefix("set-cookie: ")).unwrap();
+    assert!(cookie.contains("; HttpOnly; SameSite=Strict") && !cookie.contains("hunter2"));
+    let cookie = format!("Cookie: {}", cookie.split(';').next().unwrap());
+    let own_origin = format!("Origin: {url}");
+    let cases: &[(&str, &[&str], u16)] = &[
+        ("GET /healthz", &[], 200),
+        ("GET /metrics", &[], 200),
+        ("GET /", &[], 401),
+        ("GET /?token=hunter", &[], 401),
+        ("GET /app.js", &[], 401),
+        ("GET /nothing", &[], 401),
+        ("GET /api/overview", &[], 401),
+        ("GET /api/overview?token=hunter2", &[], 401),
+        ("GET /api/overview", &["Authorization: Bearer hunter3"], 401),
+        ("POST /api/transformation/preview", &[], 401),
+        ("DELETE /api/drafts", &[], 401),
+        ("GET /", &[token], 200),
+        ("GET /api/overview", &[&cookie, &own_origin], 200),
+        ("GET /api/overview", &[token, "Host: localhost:9000", "Origin: http://localhost:9000"], 200),
+        ("GET /api/overview", &[token, "Host: console.example", "Origin: https://console.example"], 200),
+        ("GET /api/overview", &[token, "Host: other.example"], 403),
+        ("GET /api/overview", &[token, "Origin: http://other.example"], 403),
+        ("GET /api/overview", &[token, "Origin: null"], 403),
+        ("GET /api/overview", &[&cookie, "Origin: http://127.0.0.1:1"], 403),
+        ("GET /api/overview", &[&cookie, "Sec-Fetch-Site: same-site"], 403),
+        ("POST /api/transformation/preview", &[token], 403),
+        ("POST /api/drafts/publish", &[token], 403),
+    ];
+    for (line, headers, status) in cases {
+        assert_eq!(request(&url, line, headers).0, *status, "{line} {headers:?}");
+    }
+    for path in ["overview", &project.name("task?name=ACME/hook")] {
+        let (status, answer) = request(&url, &format!("GET /api/{path}"), &[token]);
+        assert!(status == 200 && answer.contains("default-src 'none'") && !answer.contains("hunter"), "{answer}");
+    }
+    assert!(!worker.stop().success().stderr.contains("hunter"));
+}
