@@ -5,6 +5,8 @@ env := source scripts/env.sh &&
 built := $(env) PATH=$$CARGO_TARGET_DIR/release:$$PATH
 PREFIX ?= $(HOME)/.local
 PORT ?= 9092
+# The tests mostly wait for servers.
+export RUST_TEST_THREADS ?= 4
 
 .PHONY: help build install dist demo test chaos fuzz lint bench kafka
 
