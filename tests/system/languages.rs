@@ -13,7 +13,7 @@ pub enum Form {
     TypeScriptClass,
 }
 
-const FORMS: [Form; 5] =
+pub const FORMS: [Form; 5] =
     [Form::Sql, Form::PythonFunction, Form::PythonClass, Form::TypeScriptFunction, Form::TypeScriptClass];
 
 const PYTHON_FUNCTION: &str = "

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use progress::Progress;
 use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
 use settings::Settings;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,11 +30,15 @@ use std::time::{Duration, Instant};
 const RECORD_OVERHEAD: usize = 256;
 /// How long `connect` tries other brokers after one has failed.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long one broker may take to learn of a topic that another knows.
+const METADATA_LAG: Duration = Duration::from_secs(2);
 
 pub struct KafkaLog {
     id: String,
     cluster: Arc<Cluster>,
     progress: Arc<Progress>,
+    /// Topics known to have existed. A broker that denies one may only be behind, and is asked again.
+    seen: Mutex<BTreeSet<String>>,
 }
 
 struct Cluster {
@@ -56,7 +60,12 @@ impl KafkaLog {
         let info = info.map_err(|failure| failure.during(format_args!("connect to Kafka at {brokers}")))?;
         let name = if info.id.is_empty() { brokers } else { &info.id };
         let id = name.replace(|character: char| !character.is_ascii_alphanumeric() && character != '-', "_");
-        Ok(Self { id, cluster: Arc::new(Cluster { settings, admin, tuning: producer::Tuning::new() }), progress })
+        Ok(Self {
+            id,
+            cluster: Arc::new(Cluster { settings, admin, tuning: producer::Tuning::new() }),
+            progress,
+            seen: Mutex::default(),
+        })
     }
 
     fn try_bounds(&self, topic: &str, name: &std::ffi::CStr) -> Outcome<Option<Vec<Bounds>>> {
@@ -127,8 +136,21 @@ impl Log for KafkaLog {
     }
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
-        let info = self.cluster.admin.describe_topic(&c_string(topic)?);
-        info.map_err(|failure| failure.during(format_args!("describe topic `{topic}`")))
+        let (name, start) = (c_string(topic)?, Instant::now());
+        loop {
+            let info = self.cluster.admin.describe_topic(&name);
+            let info = info.map_err(|failure| failure.during(format_args!("describe topic `{topic}`")))?;
+            let mut seen = self.seen.lock();
+            if info.is_some() {
+                seen.insert(topic.into());
+                return Ok(info);
+            } else if !seen.contains(topic) || start.elapsed() > METADATA_LAG {
+                seen.remove(topic);
+                return Ok(None);
+            }
+            drop(seen);
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     fn policy(&self, topic: &str) -> Result<TopicPolicy> {
@@ -152,11 +174,13 @@ impl Log for KafkaLog {
         };
         // Each leader can say its offsets only once it is ready.
         settle(&action, || self.try_bounds(&topic.name, &name))?;
+        self.seen.lock().insert(topic.name.clone());
         Ok(created)
     }
 
     fn delete(&self, topic: &str) -> Result<()> {
         let (name, action) = (c_string(topic)?, format!("delete topic `{topic}`"));
+        self.seen.lock().remove(topic);
         match self.cluster.admin.delete_topic(&name) {
             Ok(()) | Err(Failure { code: Code::UnknownTopicOrPartition, .. }) => {}
             Err(failure) => return Err(failure.during(&action)),

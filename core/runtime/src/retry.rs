@@ -2,11 +2,34 @@
 
 use derivant_lambda::Fault;
 use derivant_log::LogError;
-use std::time::Duration;
+use derivant_state::StoreFailed;
+use std::time::{Duration, Instant};
 
 /// An error with no log error inside it is permanent.
 pub fn is_passing(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(LogError::Passing(_) | LogError::Fenced | LogError::OutOfRange))
+}
+
+/// Repeats `attempt` through passing troubles, until `should_give_up` says that the last is to be returned.
+pub fn persevere<T>(
+    should_give_up: impl Fn() -> bool,
+    mut attempt: impl FnMut() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        let error = match attempt() {
+            Err(error) if is_passing(&error) && !should_give_up() => error,
+            outcome => return outcome,
+        };
+        tracing::warn!("{error:#}; trying again");
+        let until = Instant::now() + backoff.next();
+        while Instant::now() < until {
+            if should_give_up() {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
 }
 
 /// A [`Fault`] that `?` can make from the log's errors.
@@ -32,6 +55,7 @@ impl From<Fault> for Trouble {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Retry(error) => Self::Passing(error),
+            Fault::Stop(error) if error.is::<StoreFailed>() => Self::Passing(error),
             Fault::Stop(error) => Self::Permanent(error),
             Fault::Record { cause, .. } => Self::Permanent(anyhow::Error::msg(cause)),
         }

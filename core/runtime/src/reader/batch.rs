@@ -2,7 +2,7 @@
 
 use super::intake::{Decoded, Intake};
 use crate::retry::Trouble;
-use crate::{Progress, repartition};
+use crate::{Progress, envelope};
 use derivant_log::Records;
 use std::sync::{Arc, OnceLock};
 
@@ -20,7 +20,7 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn new(feed: usize, partition: u32, records: Records, repartitioned: bool) -> anyhow::Result<Self> {
         let (records, carriers) = if repartitioned {
-            let (originals, partitions) = repartition::unwrap(&records)?;
+            let (originals, partitions) = envelope::unwrap(&records)?;
             (originals, Some((records, partitions)))
         } else {
             (records, None)

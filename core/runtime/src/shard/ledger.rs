@@ -19,7 +19,7 @@ use crate::scan::scan;
 use crate::{Checkpoint, Clock, SystemClock};
 use anyhow::anyhow;
 use derivant_log::{LogError, Producer, Records};
-use derivant_state::Store;
+use derivant_state::{Store, StoreFailed};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
@@ -40,13 +40,8 @@ struct Marker {
     split: Vec<(Vec<u8>, u32)>,
 }
 
-/// The local store failed. It is only a cache, so if that goes on it is thrown away.
-#[derive(Debug, thiserror::Error)]
-#[error("the local store failed")]
-pub(super) struct StoreFailed;
-
 fn store_failed(error: anyhow::Error) -> Trouble {
-    if error.is::<UnknownRecord>() { Trouble::Permanent(error) } else { Trouble::Passing(error.context(StoreFailed)) }
+    if error.is::<UnknownRecord>() { Trouble::Permanent(error) } else { Trouble::Passing(StoreFailed::mark(error)) }
 }
 
 struct Claim {
@@ -137,7 +132,8 @@ impl<'a> Ledger<'a> {
         let (mut claimed, mut unsaved) = (false, 0);
         scan(&*shard.site.log, &shard.admitted.changelog, &[(shard.index, from..claim_offset + 1)], |_, records| {
             let ours = records.iter().take_while(|record| record.offset() <= claim_offset);
-            let Some(last) = ours.clone().last() else { return Ok(ControlFlow::Continue(())) };
+            let flow = if shard.is_leaving() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+            let Some(last) = ours.clone().last() else { return Ok(flow) };
             claimed = changelog::note(last, CLAIM) == Some(nonce);
             if let Some(json) = ours.clone().filter_map(|record| changelog::note(record, CHECKPOINT)).last() {
                 self.marker.checkpoint = Some(Checkpoint::parse(json)?);
@@ -152,7 +148,7 @@ impl<'a> Ledger<'a> {
                 }
                 shard.report(|status| status.restore_remaining = (claim_offset - last.offset()) as u64);
             }
-            Ok::<_, Trouble>(if shard.is_leaving() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok::<_, Trouble>(flow)
         })?;
         if claimed { Ok(()) } else { Err(LogError::Fenced.into()) }
     }

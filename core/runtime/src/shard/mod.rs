@@ -12,9 +12,9 @@ use crate::{Observer, Phase, Redo, ShardStatus, Site};
 use anyhow::anyhow;
 use crossbeam_channel::Receiver;
 use derivant_log::{LogError, Signal};
-use ledger::StoreFailed;
+use derivant_state::StoreFailed;
 use parking_lot::Mutex;
-use session::Session;
+use session::{End, Session};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -44,8 +44,8 @@ impl Shard {
             let outcome = catch_unwind(AssertUnwindSafe(|| Session::open(self, careful)?.run()));
             let error =
                 match outcome.unwrap_or_else(|_| Err(Trouble::Permanent(anyhow!("Derivant has a bug: see the log")))) {
-                    Ok(None) => return,
-                    Ok(Some(refusal)) => return self.stop(refusal),
+                    Ok(End::Leaving) => return,
+                    Ok(End::Stopped(message)) => return self.stop(message),
                     Err(Trouble::Permanent(error)) => {
                         let message = format!("{} stopped: {error:#}", self.admitted.task.public_name());
                         if let Err(error) = ledger::end(self, None, &message) {

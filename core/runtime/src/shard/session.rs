@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, select_biased};
 use derivant_catalog::Writer;
 use derivant_lambda::Fault;
+use derivant_log::LogError;
 use std::time::{Duration, Instant};
 
 /// How long an open transaction waits for records that are known to be on their way.
@@ -23,6 +24,9 @@ const PULL_INTERVAL: Duration = Duration::from_millis(200);
 /// A long backlog still shows results, and loses little work to a crash.
 const LONGEST_TRANSACTION: Duration = Duration::from_secs(5);
 
+/// Changed state is held in memory until the commit, and each input may change some.
+const STATEFUL_INPUTS: u64 = 100_000;
+
 pub(super) struct Session<'a> {
     pub shard: &'a Shard,
     pub processor: Box<dyn Processor>,
@@ -33,6 +37,15 @@ pub(super) struct Session<'a> {
     /// By feed: the inferred schema of a source that no derivation infers for.
     pub learned: Vec<Option<Learned>>,
     pub transaction: Transaction,
+    /// The most inputs that the processor is given at once.
+    pub slice: usize,
+    has_store: bool,
+}
+
+pub(super) enum End {
+    Leaving,
+    /// With the message that says why.
+    Stopped(String),
 }
 
 impl<'a> Session<'a> {
@@ -54,11 +67,21 @@ impl<'a> Session<'a> {
             careful,
         })?;
         let ledger = Ledger::take_over(shard, processor.store())?;
+        let has_store = processor.store().is_some();
         let mut outbox = Outbox::new(&admitted.outlets);
         outbox.max_dead_letter_bytes = admitted.dead_letters.as_ref().map_or(0, |outlet| outlet.max_record_bytes);
         let checkpoint = ledger.checkpoint().cloned().unwrap_or_else(|| Checkpoint::new(admitted.shards()));
-        let mut session =
-            Self { shard, processor, ledger, outbox, checkpoint, learned: Vec::new(), transaction: Transaction::new() };
+        let mut session = Self {
+            shard,
+            processor,
+            ledger,
+            outbox,
+            checkpoint,
+            learned: Vec::new(),
+            transaction: Transaction::new(),
+            slice: 4,
+            has_store,
+        };
         session.recover_destination()?;
         session.resume_feeds()?;
         session.resume_inference()?;
@@ -115,8 +138,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Returns once it is to leave, or with the message of a record that stops it.
-    pub fn run(mut self) -> Result<Option<String>, Trouble> {
+    pub fn run(mut self) -> Result<End, Trouble> {
         let (shard, feeds) = (self.shard, &self.shard.admitted.task.feeds);
         let progress = feeds.iter().map(|feed| self.checkpoint.feeds[&feed.name].clone()).collect();
         let (subscriber, views) = Subscriber::new(shard.index, progress);
@@ -125,21 +147,26 @@ impl<'a> Session<'a> {
         }
         // Migrations and recovered dead letters are committed whether or not any record comes.
         self.commit()?;
-        let refusal = if feeds.is_empty() { self.pull()? } else { self.follow(&views)? };
+        let end = if feeds.is_empty() { self.pull()? } else { self.follow(&views)? };
         drop(views);
         if self.has_uncommitted() {
             self.commit()?;
         }
-        let ended = ledger::end(shard, Some(self.ledger.producer), refusal.as_deref().unwrap_or_default());
-        ended.unwrap_or_else(|error| tracing::debug!("{}: could not record its end: {error}", shard.label()));
-        Ok(refusal)
+        let error = if let End::Stopped(message) = &end { message } else { "" };
+        match ledger::end(shard, Some(self.ledger.producer), error) {
+            // If another owner has come between, what looks like a gap is only what it has read and trimmed.
+            Err(failure @ (LogError::Fenced | LogError::Passing(_))) if !error.is_empty() => return Err(failure.into()),
+            Err(failure) => tracing::debug!("{}: could not record its end: {failure}", shard.label()),
+            Ok(()) => {}
+        }
+        Ok(end)
     }
 
     fn has_uncommitted(&self) -> bool {
         self.transaction.opened.is_some() || self.ledger.checkpoint() != Some(&self.checkpoint)
     }
 
-    fn follow(&mut self, views: &Receiver<Delivery>) -> Result<Option<String>, Trouble> {
+    fn follow(&mut self, views: &Receiver<Delivery>) -> Result<End, Trouble> {
         let shard = self.shard;
         let mut intakes = Intake::for_each_feed(&shard.site, &shard.admitted.reading)?;
         let mut behind = false;
@@ -147,16 +174,18 @@ impl<'a> Session<'a> {
             let now = Instant::now();
             let deadline = self.deadline(behind, now);
             let delivery = select_biased! {
-                recv(shard.leave) -> _ => return Ok(None),
+                recv(shard.leave) -> _ => return Ok(End::Leaving),
                 recv(views) -> delivery => Some(delivery.map_err(|_| Trouble::Passing(anyhow!("its reader has gone")))?),
                 default(deadline.saturating_duration_since(now).min(PROGRESS_INTERVAL * 5)) => None,
             };
             match delivery {
-                Some(Err(why)) => return Ok(Some(format!("{} stopped: {why}", shard.admitted.task.public_name()))),
+                Some(Err(why)) => {
+                    return Ok(End::Stopped(format!("{} stopped: {why}", shard.admitted.task.public_name())));
+                }
                 Some(Ok(view)) => {
                     behind = view.behind;
-                    if let Some(refusal) = self.take(&view, &mut intakes)? {
-                        return Ok(Some(refusal));
+                    if let Some(end) = self.take(&view, &mut intakes)? {
+                        return Ok(end);
                     }
                     if self.is_overdue() {
                         self.commit()?;
@@ -181,7 +210,7 @@ impl<'a> Session<'a> {
     }
 
     /// Whether to commit although more is waiting.
-    fn is_overdue(&self) -> bool {
+    pub fn is_overdue(&self) -> bool {
         let settings = &self.shard.admitted.task.settings;
         let longest = settings.max_transaction.min(LONGEST_TRANSACTION).max(settings.min_transaction);
         match self.transaction.opened {
@@ -191,16 +220,18 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.outbox.is_full() || self.processor.is_full()
+    fn is_full(&self) -> bool {
+        self.outbox.is_full()
+            || self.processor.is_full()
+            || (self.has_store && self.transaction.docs_in() > STATEFUL_INPUTS)
     }
 
-    fn pull(&mut self) -> Result<Option<String>, Trouble> {
+    fn pull(&mut self) -> Result<End, Trouble> {
         while !self.shard.is_leaving() {
             let pulled = match self.processor.pull(&mut self.outbox) {
                 Err(Fault::Record { cause, .. }) => {
                     self.transaction.opened.get_or_insert_with(Instant::now);
-                    return Ok(Some(format!("{} stopped: {cause}", self.shard.admitted.task.name())));
+                    return Ok(End::Stopped(format!("{} stopped: {cause}", self.shard.admitted.task.name())));
                 }
                 pulled => pulled?,
             };
@@ -216,6 +247,6 @@ impl<'a> Session<'a> {
                 _ = self.shard.leave.recv_timeout(PULL_INTERVAL);
             }
         }
-        Ok(None)
+        Ok(End::Leaving)
     }
 }

@@ -1,14 +1,17 @@
 //! A transaction: views go through the processor, failing records get `onError`, and then all is committed at once.
 
-use super::session::Session;
+use super::session::{End, Session};
 use crate::reader::{Checked, Intake, View, redacts_on_read};
 use crate::retry::Trouble;
-use crate::{Checkpoint, Committed, DeadLetter, Phase, Progress, inferred, repartition};
+use crate::{Checkpoint, Committed, DeadLetter, Phase, Progress, envelope, inferred};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use derivant_catalog::OnError;
 use derivant_lambda::{Fault, Input};
 use derivant_log::Records;
 use std::time::{Duration, Instant, SystemTime};
+
+/// A slow lambda gets few inputs at a time, so that it still commits, and stops when asked.
+const SLICE_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Transaction {
     /// The end of the last one.
@@ -20,14 +23,18 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    pub fn docs_in(&self) -> u64 {
+        self.counts.docs_in
+    }
+
     pub fn new() -> Self {
         Self { since: Instant::now(), opened: None, counts: Committed::default(), last_published_at: None }
     }
 }
 
 impl Session<'_> {
-    /// Takes a whole view, or as much as precedes a record that stops the shard, whose message it then returns.
-    pub fn take(&mut self, view: &View, intakes: &mut [Intake]) -> Result<Option<String>, Trouble> {
+    /// Takes a whole view, unless the session ends part-way.
+    pub fn take(&mut self, view: &View, intakes: &mut [Intake]) -> Result<Option<End>, Trouble> {
         let feeds = &self.shard.admitted.task.feeds;
         let mut inputs = Vec::with_capacity(view.picks.len());
         // By input: the index of its pick.
@@ -53,22 +60,22 @@ impl Session<'_> {
                 Checked::Skipped => {}
                 Checked::UnkeyedTombstone => self.transaction.counts.skipped_tombstones += 1,
                 Checked::Bad(cause) => {
-                    if let Some(refusal) = self.process(view, &inputs, &places, intakes)? {
-                        return Ok(Some(refusal));
+                    if let Some(end) = self.process(view, &inputs, &places, intakes)? {
+                        return Ok(Some(end));
                     }
-                    if let Some(refusal) = self.reject(view, place, &cause, intakes)? {
-                        return Ok(Some(refusal));
+                    if let Some(end) = self.reject(view, place, &cause, intakes)? {
+                        return Ok(Some(end));
                     }
                     inputs.clear();
                     places.clear();
                 }
             }
         }
-        let refusal = self.process(view, &inputs, &places, intakes)?;
-        if refusal.is_none() {
+        let end = self.process(view, &inputs, &places, intakes)?;
+        if end.is_none() {
             self.advance(view.progress.clone());
         }
-        Ok(refusal)
+        Ok(end)
     }
 
     fn process(
@@ -77,29 +84,40 @@ impl Session<'_> {
         inputs: &[Input<'_>],
         places: &[usize],
         intakes: &mut [Intake],
-    ) -> Result<Option<String>, Trouble> {
+    ) -> Result<Option<End>, Trouble> {
         let mut done = 0;
         while done < inputs.len() {
-            if self.is_full() {
+            if self.shard.is_leaving() {
+                self.advance(view.progress_after(places[done]));
+                return Ok(Some(End::Leaving));
+            }
+            if self.transaction.opened.is_some() && self.is_overdue() {
                 self.advance(view.progress_after(places[done]));
                 self.commit()?;
             }
             let started = Instant::now();
             self.transaction.opened.get_or_insert(started);
-            let (taken, cause) = match self.processor.process(&inputs[done..], &mut self.outbox) {
+            let slice = &inputs[done..inputs.len().min(done + self.slice)];
+            let (taken, cause) = match self.processor.process(slice, &mut self.outbox) {
                 Ok(taken) => (taken, None),
                 Err(Fault::Record { input, cause }) => (input, Some(cause)),
                 Err(fault) => return Err(fault.into()),
             };
             let (taken, counts) = (&inputs[done..done + taken], &mut self.transaction.counts);
-            counts.lambda_time += started.elapsed();
+            let took = started.elapsed();
+            if took > SLICE_TIME {
+                self.slice = (taken.len() / 2).max(1);
+            } else if taken.len() == self.slice && took < SLICE_TIME / 4 {
+                self.slice *= 4;
+            }
+            counts.lambda_time += took;
             counts.docs_in += taken.len() as u64;
             counts.bytes_in += taken.iter().map(|input| input.record.size() as u64).sum::<u64>();
             self.transaction.last_published_at = taken.last().map(|input| input.record.timestamp());
             done += taken.len();
             if let Some(cause) = cause {
-                if let Some(refusal) = self.reject(view, places[done], &cause, intakes)? {
-                    return Ok(Some(refusal));
+                if let Some(end) = self.reject(view, places[done], &cause, intakes)? {
+                    return Ok(Some(end));
                 }
                 done += 1;
             }
@@ -107,14 +125,14 @@ impl Session<'_> {
         Ok(None)
     }
 
-    /// Applies `onError` to a pick, all before which have been taken. Returns the message if it stops the shard.
+    /// Applies `onError` to a pick, all before which have been taken. It may end the session.
     fn reject(
         &mut self,
         view: &View,
         place: usize,
         cause: &str,
         intakes: &mut [Intake],
-    ) -> Result<Option<String>, Trouble> {
+    ) -> Result<Option<End>, Trouble> {
         let (task, pick) = (&self.shard.admitted.task, view.picks[place]);
         let (batch, index) = (&view.batches[pick.batch as usize], pick.record as usize);
         let (feed, record) = (&task.feeds[batch.feed], batch.records.get(index));
@@ -122,14 +140,14 @@ impl Session<'_> {
             (&feed.source.collection.topic.name, batch.source_partition(index), record.offset());
         if task.settings.on_error == OnError::Stop {
             self.advance(view.progress_after(place));
-            return Ok(Some(format!(
+            return Ok(Some(End::Stopped(format!(
                 "{} stopped at {topic} partition {partition}, offset {offset} ({} `{}`)\n  cause: {}\n  hint: nothing is \
                  lost, and a restart retries it. Fix the cause, or set `onError: deadLetter`",
                 task.public_name(),
                 task.kind.feed_noun(),
                 feed.name,
                 cause.trim_end().replace('\n', "\n    "),
-            )));
+            ))));
         }
         if self.outbox.is_full() {
             self.advance(view.progress_after(place));
@@ -168,7 +186,7 @@ impl Session<'_> {
         let dead_letters = std::mem::take(&mut self.checkpoint.dead_letters);
         if self.checkpoint.sequence > logged && self.shard.admitted.dead_letters.is_some() {
             let packed = BASE64_STANDARD.decode(dead_letters).map_err(anyhow::Error::from)?;
-            self.outbox.dead_letters = repartition::unpack_all(&packed)?;
+            self.outbox.dead_letters = envelope::unpack_all(&packed)?;
         }
         self.checkpoint.sequence = self.checkpoint.sequence.max(logged);
         Ok(())
@@ -182,7 +200,7 @@ impl Session<'_> {
         let committing = Instant::now();
         self.checkpoint.sequence += 1;
         if let Some(destination) = self.processor.destination() {
-            let dead_letters = BASE64_STANDARD.encode(repartition::pack_all(&self.outbox.dead_letters));
+            let dead_letters = BASE64_STANDARD.encode(envelope::pack_all(&self.outbox.dead_letters));
             let mut checkpoint = self.checkpoint.clone();
             checkpoint.dead_letters = dead_letters;
             destination.commit(&checkpoint.to_vec())?;

@@ -1,0 +1,1 @@
+SELECT $account, 1 AS entries, $delta AS change;

@@ -1,0 +1,191 @@
+//! Seeded faults against three workers and three brokers, judged by a checker that shares no code with Derivant.
+//!
+//! Each worker has a thread that strikes it, and so do the commits and the servers, so faults overlap. The seed fixes
+//! the input, each thread's faults and their lengths, but not how the threads interleave. A failed run keeps its folder.
+
+mod checker;
+mod cluster;
+mod faults;
+mod proxy;
+mod worker;
+mod workload;
+
+use crate::harness::postgres::{Database, Postgres};
+use checker::{Flaw, Verdict};
+use cluster::Cluster;
+use fastrand::Rng;
+use faults::{CommitFault, ServerFault, WorkerFault};
+use proxy::{Meddling, Proxy};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+use worker::Worker;
+
+/// Several faults in a row may each hold work up.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+#[track_caller]
+fn wait_for(what: &str, mut is_done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(500));
+    }
+}
+
+struct Rig {
+    proxy: Arc<Proxy>,
+    cluster: Cluster,
+    postgres: Mutex<Postgres>,
+    database: Database,
+    languages: &'static [&'static str],
+    started: Instant,
+    /// Faults that have struck, by kind.
+    counts: Mutex<BTreeMap<String, usize>>,
+    dir: TempDir,
+}
+
+impl Rig {
+    fn start(brokers: u16, languages: &'static [&'static str]) -> Self {
+        let dir = TempDir::with_prefix_in("chaos-", env!("CARGO_TARGET_TMPDIR")).unwrap();
+        // A build during the run must not change the programs.
+        for program in [env!("CARGO_BIN_EXE_derivant"), env!("CARGO_BIN_EXE_derivant-python")].map(Path::new) {
+            std::fs::hard_link(program, dir.path().join(program.file_name().unwrap())).unwrap();
+        }
+        let (proxy, postgres) = (Arc::default(), Postgres::start());
+        let (cluster, database) = (Cluster::start(dir.path(), brokers, &proxy), postgres.database());
+        workload::write_catalog(dir.path(), languages, &database.url);
+        workload::create_sources(&cluster.config());
+        let (postgres, started) = (Mutex::new(postgres), Instant::now());
+        Self { proxy, cluster, postgres, database, languages, started, counts: Mutex::default(), dir }
+    }
+
+    fn workers<const COUNT: usize>(&self) -> [Worker; COUNT] {
+        std::array::from_fn(|index| Worker::start(self.dir.path(), index, &self.cluster.proxied()))
+    }
+
+    fn while_feeding<T>(&self, seed: u64, work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            let (_feeding, stop) = mpsc::channel();
+            scope.spawn(move || workload::feed(self.cluster.config(), seed, &stop));
+            work()
+        })
+    }
+
+    fn record(&self, fault: impl Debug, target: &str) {
+        eprintln!("{:6.1} s  {fault:?}: {target}", self.started.elapsed().as_secs_f32());
+        *self.counts.lock().unwrap().entry(format!("{fault:?}")).or_default() += 1;
+    }
+
+    fn check(&self) -> Verdict {
+        checker::check(&self.cluster.config(), &self.database, self.languages)
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.dir.disable_cleanup(true);
+            eprintln!("logs and data are in {}", self.dir.path().display());
+        }
+    }
+}
+
+/// `count` faults, as evenly of each kind as can be.
+fn deck<T: Copy>(kinds: &[T], count: usize, rng: &mut Rng) -> Vec<T> {
+    let mut deck: Vec<_> = kinds.iter().copied().cycle().take(count).collect();
+    rng.shuffle(&mut deck);
+    deck
+}
+
+/// Strikes with each fault in turn, unless another thread has failed.
+fn play<T: Copy>(faults: &[T], failed: &AtomicBool, mut strike: impl FnMut(T)) {
+    for &fault in faults.iter().take_while(|_| !failed.load(Ordering::Relaxed)) {
+        if let Err(panic) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| strike(fault))) {
+            failed.store(true, Ordering::Relaxed);
+            std::panic::resume_unwind(panic);
+        }
+    }
+}
+
+fn survive(seed: u64, on_workers: usize, on_commits: usize, on_servers: usize) {
+    eprintln!("seed {seed}");
+    let (rig, failed) = (&Rig::start(3, &["sql", "python", "typescript"]), &AtomicBool::new(false));
+    let (mut workers, mut rng) = (rig.workers::<3>(), Rng::with_seed(seed));
+    let of_workers = deck(&WorkerFault::ALL, on_workers, &mut rng);
+    let of_commits = deck(&CommitFault::ALL, on_commits, &mut rng);
+    let of_servers = deck(&ServerFault::ALL, on_servers, &mut rng);
+    rig.while_feeding(seed, || {
+        workers.iter_mut().for_each(|worker| rig.await_write(worker));
+        std::thread::scope(|scope| {
+            for (worker, faults) in workers.iter_mut().zip(of_workers.chunks(on_workers.div_ceil(3))) {
+                let mut rng = rng.fork();
+                scope.spawn(move || play(faults, failed, |fault| fault.strike(rig, worker, &mut rng)));
+            }
+            let mut own = rng.fork();
+            scope.spawn(move || play(&of_commits, failed, |fault| fault.strike(rig, &mut own)));
+            play(&of_servers, failed, |fault| fault.strike(rig, &mut rng));
+        });
+    });
+    wait_for("all output", || {
+        workers.iter_mut().for_each(Worker::assert_healthy);
+        let verdict = rig.check();
+        eprintln!("{:6.1} s  {verdict:?}", rig.started.elapsed().as_secs_f32());
+        assert!(verdict.is_safe(), "{verdict:#?}");
+        verdict.flaws.is_empty()
+    });
+    workers.iter_mut().for_each(|worker| assert!(worker.terminate(), "{} did not stop cleanly", worker.name));
+    let (verdict, counts) = (rig.check(), rig.counts.lock().unwrap());
+    assert!(verdict.flaws.is_empty(), "{verdict:#?}");
+    let (faults, transfers) = (counts.values().sum::<usize>(), verdict.transfers);
+    eprintln!("{faults} faults and {transfers} transfers, with nothing lost, doubled or reordered: {counts:#?}");
+}
+
+#[test]
+fn one_fault_of_each_kind_loses_and_doubles_nothing() {
+    survive(1, WorkerFault::ALL.len(), CommitFault::ALL.len(), ServerFault::ALL.len());
+}
+
+#[test]
+#[ignore = "takes ten minutes: run `make chaos`"]
+fn many_faults_lose_and_double_nothing() {
+    let number = |name| std::env::var(name).ok().filter(|text| !text.is_empty()).map(|text| text.parse().unwrap());
+    let (seed, faults) =
+        (number("SEED").unwrap_or_else(|| fastrand::usize(..1_000_000)), number("FAULTS").unwrap_or(200));
+    let (on_workers, on_servers) = (faults * 36 / 100, faults * 6 / 100);
+    survive(seed as u64, on_workers, faults - on_workers - on_servers, on_servers);
+}
+
+/// Repeats `sabotage` until the checker finds `flaw`, having first found nothing wrong.
+fn assert_caught(flaw: Flaw, unfenced: bool, sabotage: impl Fn(&Rig, &mut Worker)) {
+    let rig = Rig::start(1, &["sql"]);
+    rig.proxy.change(|state| state.unfenced = unfenced);
+    let mut workers = rig.workers::<1>();
+    rig.while_feeding(1, || {
+        rig.await_write(&mut workers[0]);
+        let verdict = rig.check();
+        assert!(verdict.is_safe(), "{verdict:#?}");
+        let _successor = unfenced.then(|| Worker::start(rig.dir.path(), 1, &rig.cluster.proxied()));
+        wait_for("the checker to fail", || {
+            sabotage(&rig, &mut workers[0]);
+            rig.await_write(&mut workers[0]);
+            let verdict = rig.check();
+            eprintln!("{verdict:?}");
+            verdict.flaws.contains_key(&flaw)
+        });
+    });
+}
+
+#[test]
+fn the_checker_finds_duplicates_when_fencing_is_broken() {
+    assert_caught(Flaw::Doubled, true, |rig, worker| WorkerFault::Freeze.strike(rig, worker, &mut Rng::with_seed(1)));
+}
+
+#[test]
+fn the_checker_finds_losses_when_a_commit_is_really_an_abort() {
+    assert_caught(Flaw::Lost, false, |rig, _| (0..4).for_each(|_| rig.meddle(Meddling::Abort)));
+}

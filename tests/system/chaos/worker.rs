@@ -1,0 +1,126 @@
+//! One `derivant run`, over all of its lives, and what can be done to its data folder.
+
+use crate::harness::{Server, Signal};
+use fastrand::Rng;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// A write past the file-size limit then fails, as on a full disk, and `cat` keeps the log out of the limit's reach.
+const LAUNCH: &str = r#"trap '' XFSZ; exec "$@" 2> >(exec cat)"#;
+/// Twice what a worker allows itself.
+const LONGEST_STOP: Duration = Duration::from_secs(40);
+
+pub struct Worker {
+    /// Its client id, by which the proxy knows it.
+    pub name: String,
+    dir: PathBuf,
+    command: Command,
+    server: Option<Server>,
+}
+
+impl Worker {
+    /// `project` holds the catalog and the programs.
+    pub fn start(project: &Path, index: usize, brokers: &str) -> Self {
+        let name = format!("worker-{index}");
+        let (dir, mut command) = (project.join(&name), Command::new("bash"));
+        fs::create_dir(&dir).unwrap();
+        command.args(["-c", LAUNCH, "worker", "./derivant", "run", "--listen", "127.0.0.1:0", "--brokers", brokers]);
+        command.args(["-X", &format!("client.id={name}"), "--data-dir"]).arg(dir.join("data")).current_dir(project);
+        let mut worker = Self { name, dir, command, server: None };
+        worker.launch();
+        worker
+    }
+
+    pub fn launch(&mut self) {
+        self.server = Some(Server::start(&mut self.command, &self.dir, Signal::KILL, || true));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.server.as_ref().unwrap().signal(signal);
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    /// Returns whether it stopped cleanly, which it cannot while it is cut off from a broker that it needs.
+    pub fn terminate(&mut self) -> bool {
+        let (mut server, start) = (self.server.take().unwrap(), Instant::now());
+        server.signal(Signal::TERM);
+        loop {
+            if let Some(status) = server.status() {
+                assert!(status.code().is_some(), "{} crashed as it stopped: {status}", self.name);
+                return status.success();
+            }
+            assert!(start.elapsed() < LONGEST_STOP, "{} ignores SIGTERM", self.name);
+            sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// No fault here is permanent, so none may end a worker or stop a shard.
+    pub fn assert_healthy(&mut self) {
+        let log = String::from_utf8_lossy(&fs::read(self.dir.join("server.log")).unwrap()).into_owned();
+        let signs = [" stopped: ", " stopped at ", "panicked"];
+        let fatal = log.lines().find(|line| signs.iter().any(|sign| line.contains(sign)));
+        assert_eq!(fatal, None, "in {}'s log", self.name);
+        let status = self.server.as_mut().and_then(Server::status);
+        assert_eq!(status, None, "{} ended by itself: {:?}", self.name, log.lines().last());
+    }
+
+    /// For the worker and its Python processes.
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = |pid: &str| {
+            let pid = Pid::from_raw(pid.parse().unwrap());
+            _ = prlimit(pid, Resource::Fsize, Rlimit { current: bytes, maximum: None });
+        };
+        let parent = self.server.as_ref().unwrap().pid().to_string();
+        limit(&parent);
+        let children = Command::new("pgrep").args(["-P", &parent, "derivant"]).output().unwrap().stdout;
+        String::from_utf8(children).unwrap().lines().for_each(limit);
+    }
+
+    /// With it goes the member id, so the worker comes back as a stranger.
+    pub fn wipe(&self) {
+        remove(&self.dir.join("data"));
+    }
+
+    pub fn back_up(&self) {
+        self.signal(Signal::STOP);
+        remove(&self.dir.join("backup"));
+        // A Python process may still delete a file under it, which only makes the copy worse.
+        Command::new("cp").args(["-a", "data", "backup"]).current_dir(&self.dir).output().unwrap();
+        self.signal(Signal::CONT);
+    }
+
+    pub fn restore_backup(&self) {
+        self.wipe();
+        fs::rename(self.dir.join("backup"), self.dir.join("data")).unwrap();
+    }
+
+    /// Deletes some files of its stores, cuts some short, and fills a block of others with noise.
+    pub fn corrupt(&self, rng: &mut Rng) {
+        const BLOCK: usize = 4096;
+        let files = glob::glob(&format!("{}/data/state/**/*", self.dir.display())).unwrap().flatten();
+        for (path, mut bytes) in files.filter_map(|path| fs::read(&path).ok().map(|bytes| (path, bytes))) {
+            let at = rng.usize(..=bytes.len());
+            match rng.u8(..12) {
+                0 => _ = fs::remove_file(path),
+                1 => _ = fs::write(path, &bytes[..at]),
+                2 | 3 => {
+                    bytes.iter_mut().skip(at / BLOCK * BLOCK).take(BLOCK).for_each(|byte| *byte = rng.u8(..));
+                    _ = fs::write(path, bytes);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A Python process may outlive its parent by a moment, and still be writing there.
+fn remove(dir: &Path) {
+    super::wait_for("a folder to go", || !dir.exists() || fs::remove_dir_all(dir).is_ok());
+}

@@ -1,0 +1,128 @@
+//! A bank, a join and totals in each language, and the transfers and receipts that feed them.
+//!
+//! ```text
+//! transfers -> bank (debit) -> bank (credit) -> totals -> a Kafka topic, and PostgreSQL
+//! transfers + receipts -> join -> PostgreSQL
+//! ```
+
+use crate::harness::{PATIENCE, repository};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use serde_json::{Value, json};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+pub const TRANSFERS: &str = "chaos.transfers";
+pub const RECEIPTS: &str = "chaos.receipts";
+pub const OPENING_BALANCE: i64 = 100;
+
+const PARTITIONS: i32 = 2;
+const BURST: i64 = 5;
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// Each shard nearly always has uncommitted work in hand, and the brokers have little to do.
+fn shards(count: u32) -> Value {
+    json!({"count": count, "minTxnDuration": "1500ms"})
+}
+
+/// `transforms` are each a name, a source and a shuffle.
+fn derive(language: &str, count: u32, table: &str, transforms: &[(&str, &str, Value)]) -> Value {
+    let using = match language {
+        "sql" => {
+            json!({"sqlite": {"migrations": Vec::from_iter((!table.is_empty()).then(|| format!("CREATE TABLE {table};")))}})
+        }
+        "python" => json!({"python": {"module": "lambdas.py"}}),
+        _ => json!({"typescript": {"module": "lambdas.ts"}}),
+    };
+    let transforms = transforms.iter().map(|(name, source, shuffle)| {
+        let mut transform = json!({"name": name, "source": source, "shuffle": shuffle});
+        if language == "sql" {
+            transform["lambda"] = json!(format!("{name}.sql"));
+        }
+        transform
+    });
+    json!({"using": using, "shards": shards(count), "transforms": transforms.collect::<Vec<_>>()})
+}
+
+fn schema(key: &str, key_type: &str, sums: &[&str]) -> Value {
+    let mut properties = json!({key: {"type": key_type}});
+    sums.iter().for_each(|name| properties[name] = json!({"type": "integer", "reduce": {"strategy": "sum"}}));
+    json!({"type": "object", "reduce": {"strategy": "merge"}, "required": [key], "properties": properties})
+}
+
+pub fn write_catalog(dir: &Path, languages: &[&str], database_url: &str) {
+    for file in repository("tests/system/chaos/lambdas").read_dir().unwrap().flatten() {
+        std::fs::copy(file.path(), dir.join(file.file_name())).unwrap();
+    }
+    let (transfers, receipts) = ("chaos/transfers", "chaos/receipts");
+    let (mut collections, mut topics, mut tables) = (json!({transfers: {}, receipts: {}}), Vec::new(), Vec::new());
+    for &language in languages {
+        let [bank, join, totals] = ["bank", "join", "totals"].map(|step| format!("chaos/{language}-{step}"));
+        let by = |field: &str| json!({"key": [field]});
+        let by_payer = json!({"key": ["/payer"], "repartition": language == "typescript"});
+        let accounts = "accounts (account TEXT PRIMARY KEY, seq INTEGER, balance INTEGER, delta INTEGER)";
+        let entries = [("debit", transfers, by_payer), ("credit", &bank, by("/payee"))];
+        collections[&bank] = json!({"topic": {"partitions": 1}, "derive": derive(language, 3, accounts, &entries)});
+
+        let sides = [("transfer", transfers, by("/id")), ("receipt", receipts, by("/id"))];
+        collections[&join] = json!({
+            "key": ["/id"],
+            "schema": schema("id", "integer", &["amount", "code"]),
+            "derive": derive(language, 2, "waiting (id INTEGER PRIMARY KEY, amount INTEGER, code INTEGER)", &sides),
+        });
+        collections[&totals] = json!({
+            "key": ["/account"],
+            "schema": schema("account", "string", &["entries", "change"]),
+            "derive": derive(language, 1, "", &[("total", &bank, json!("any"))]),
+        });
+        topics.push(json!({"source": totals, "resource": {"topic": format!("chaos.{language}-balances")}}));
+        tables.push(json!({"source": totals, "resource": {"table": format!("{language}_balances")}}));
+        tables.push(json!({"source": join, "resource": {"table": format!("{language}_joined")}}));
+    }
+    let materializations = json!({
+        "chaos/topics": {"endpoint": {"kafka": {}}, "shards": shards(2), "bindings": topics},
+        "chaos/tables": {"endpoint": {"postgres": {"url": database_url}}, "shards": shards(2), "bindings": tables},
+    });
+    let catalog = json!({"collections": collections, "materializations": materializations});
+    std::fs::write(dir.join("flow.yaml"), format!("{catalog:#}")).unwrap();
+}
+
+pub fn create_sources(config: &ClientConfig) {
+    let admin: AdminClient<_> = config.create().unwrap();
+    let topics = [TRANSFERS, RECEIPTS].map(|name| NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(-1)));
+    let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(admin.create_topics(&topics, &options)).unwrap().into_iter().for_each(|it| _ = it.unwrap());
+}
+
+/// Writes until `stop` closes. A receipt comes before its transfer or after it, and new accounts keep appearing.
+pub fn feed(mut config: ClientConfig, seed: u64, stop: &Receiver<()>) {
+    config.set("enable.idempotence", "true").set("message.timeout.ms", "0");
+    let producer: ThreadedProducer<DefaultProducerContext> = config.create().unwrap();
+    let send = |(topic, partition, doc): (&str, i32, Value)| {
+        producer.send(BaseRecord::<(), _>::to(topic).partition(partition).payload(&doc.to_string())).unwrap();
+    };
+    let (mut rng, mut late) = (fastrand::Rng::with_seed(seed), Vec::new());
+    for id in 0.. {
+        let [payer, payee] = [(); 2].map(|()| rng.i32(0..12 + id as i32 / 25));
+        let transfer =
+            json!({"id": id, "payer": format!("a{payer}"), "payee": format!("a{payee}"), "amount": rng.i64(1..80)});
+        let receipt = (RECEIPTS, rng.i32(0..PARTITIONS), json!({"id": id, "code": rng.i64(1..1_000_000)}));
+        if rng.u8(..4) == 0 {
+            send(receipt)
+        } else {
+            late.push(receipt)
+        }
+        send((TRANSFERS, payer % PARTITIONS, transfer));
+        if late.len() > 100 {
+            send(late.swap_remove(rng.usize(..late.len())));
+        }
+        if id % BURST == 0 && stop.recv_timeout(PAUSE) != Err(RecvTimeoutError::Timeout) {
+            break;
+        }
+    }
+    late.into_iter().for_each(send);
+    producer.flush(PATIENCE).unwrap();
+}
