@@ -61,7 +61,8 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
     let follower = args.published.then(|| persevere(should_give_up, || Follower::start(session, &site, &running)));
     let mut follower = follower.transpose()?;
     tasks.extend(follower.iter().flat_map(Follower::tasks).cloned());
-    let captures = address.map(|address| HttpCaptures::start(&site, &running.lock().plan, address, &options.member));
+    let start_captures = |address| HttpCaptures::start(&site, &running.lock().plan, address, &options.member);
+    let captures = address.map(|address| persevere(should_give_up, || start_captures(address)));
     let captures = captures.transpose()?;
     let worker = Arc::new(persevere(should_give_up, || Worker::start(&site, &tasks, &options))?);
     telemetry.watch(&worker);
