@@ -6,7 +6,9 @@ source "$(dirname "$0")/env.sh"
 cd "$(dirname "$0")/../fuzz"
 seconds=${1:-30} targets=${*:2} host=$(rustc --print host-tuple) failed=''
 coverage='-C passes=sancov-module -C llvm-args=-sanitizer-coverage-level=4'
-for option in inline-8bit-counters pc-table trace-compares; do coverage+=" -C llvm-args=-sanitizer-coverage-$option"; done
+for option in inline-8bit-counters pc-table trace-compares; do
+  coverage+=" -C llvm-args=-sanitizer-coverage-$option"
+done
 # Naming the target keeps these flags from build scripts.
 RUSTFLAGS=$coverage cargo build --target "$host" --target-dir "$cache/fuzz"
 for target in ${targets:-$(basename -s .rs fuzz_targets/*.rs)}; do

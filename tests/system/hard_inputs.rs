@@ -1,4 +1,4 @@
-//! Inputs and conditions that break stream processors, each through a whole `run`. More are in `sources` and `on_error`.
+//! Inputs and conditions that break stream processors, each through a whole `run`. See also `sources` and `on_error`.
 
 use crate::catalogs::*;
 use crate::harness::kafka::{self, Record};
@@ -111,7 +111,8 @@ fn python_and_typescript_keep_large_state_and_are_refused_a_large_output() {
     let code = [
         "",
         "if doc['n'] == 1: put('x' * 5_000_000)\nelse: yield {'n': get() if doc['n'] == 2 else len(get())}",
-        "if (doc.n === 1) put('x'.repeat(5_000_000)); return doc.n === 1 ? [] : [{ n: doc.n === 2 ? get() : get().length }];",
+        "if (doc.n === 1) put('x'.repeat(5_000_000));
+         return doc.n === 1 ? [] : [{ n: doc.n === 2 ? get() : get().length }];",
     ];
     for form in [Form::PythonFunction, Form::TypeScriptFunction] {
         let project = deriving(Project::kafka(), form, code);

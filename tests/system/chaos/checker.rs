@@ -89,7 +89,7 @@ pub fn check(config: &ClientConfig, database: &Database, languages: &[&str]) -> 
         let joined = [rows(database, language, "joined"), read(config, &topic("join"))];
         (language, totals, joined, read(config, &topic("bank")))
     });
-    let outputs: Vec<(_, [Vec<Total>; 2], [Vec<Joined>; 2], Vec<Entry>)> = outputs.collect();
+    let outputs: Vec<_> = outputs.collect();
     let transfers = read::<Transfer>(config, TRANSFERS).into_iter().map(|it| (it.id, it)).collect::<BTreeMap<_, _>>();
     let codes = read::<Receipt>(config, RECEIPTS).into_iter().map(|it| (it.id, it.code)).collect();
     let mut verdict = Verdict { transfers: transfers.len(), ..Verdict::default() };

@@ -1,7 +1,7 @@
 //! Seeded faults against three workers and three brokers, judged by a checker that shares no code with Derivant.
 //!
 //! Each worker has a thread that strikes it, and so do the commits and the servers, so faults overlap. The seed fixes
-//! the input, each thread's faults and their lengths, but not how the threads interleave. A failed run keeps its folder.
+//! the input, each thread's faults and their lengths, but not how the threads interleave. A failed run keeps its logs.
 
 mod checker;
 mod cluster;

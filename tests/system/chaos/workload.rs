@@ -31,7 +31,8 @@ fn shards(count: u32) -> Value {
 fn derive(language: &str, count: u32, table: &str, transforms: &[(&str, &str, Value)]) -> Value {
     let using = match language {
         "sql" => {
-            json!({"sqlite": {"migrations": Vec::from_iter((!table.is_empty()).then(|| format!("CREATE TABLE {table};")))}})
+            let migration = (!table.is_empty()).then(|| format!("CREATE TABLE {table};"));
+            json!({"sqlite": {"migrations": Vec::from_iter(migration)}})
         }
         "python" => json!({"python": {"module": "lambdas.py"}}),
         _ => json!({"typescript": {"module": "lambdas.ts"}}),
