@@ -67,7 +67,7 @@ class Response:
         state: State | None = None
 
 
-class BaseDerivation(abc.ABC):  # noqa: B024 (its abstract methods are generated)
+class BaseDerivation(abc.ABC):
     def __init__(self, open: BaseRequest.Open) -> None:
         """`open.state` is what `start_commit` has stored for this shard, or `{}` at first."""
         return

@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from datetime import date, datetime, time, timezone
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 Records = Iterator[tuple[bytes | None, bytes | None]]
 ID = 228930314431312345
-AT = datetime(2024, 1, 31, 9, 30, 0, 123000, timezone.utc)
+AT = datetime(2024, 1, 31, 9, 30, 0, 123000, UTC)
 KEY, VALUE = (SerializationContext("orders", field) for field in (MessageField.KEY, MessageField.VALUE))
 
 registry = SchemaRegistryClient({"url": sys.argv[1], "basic.auth.user.info": "user:p@ss"})

@@ -141,7 +141,7 @@ class Inspection:
         names = {name for use in body.uses(body.parameters[1]) for name in body.fields(use)}
         if not names <= model.model_fields.keys() or len(names) >= MAX_PROPERTIES:
             return None
-        properties = {field.alias or name for name, field in model.model_fields.items() if name in names}
+        properties = {str(field.alias or name) for name, field in model.model_fields.items() if name in names}
         # It tells a delete, which may lack required fields, from other documents.
         return sorted(properties | {"_meta"})
 
