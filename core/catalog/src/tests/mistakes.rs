@@ -200,7 +200,7 @@ fn damage_anywhere_is_an_error_or_nothing_but_never_a_panic() {
         text.replace_range(start..(start + random.usize(..6)).min(text.len()), scraps[random.usize(..scraps.len())]);
         let loaded = load_files(&files);
         assert_eq!(loaded.diagnostics.render(false).is_empty(), loaded.diagnostics.0.is_empty());
-        let Loaded { plan, diagnostics, entities } = loaded;
+        let Loaded { plan, diagnostics, entities, .. } = loaded;
         let planned = plan.collections.len() + plan.materializations.len() + plan.captures.len() + plan.tests.len();
         assert!(diagnostics.errors() > 0 || planned == entities.len(), "dropped in silence:\n{files:?}");
     }
