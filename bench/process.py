@@ -81,7 +81,7 @@ class Process:
     def wait(self) -> Cost:
         cost = self.reap()
         if self.child.returncode != 0:
-            raise self.failure("failed")
+            raise self.failure(f"ended with wait status {self.child.returncode}")
         return cost
 
     def terminate(self) -> None:

@@ -16,7 +16,7 @@ mod terminal;
 mod toolchain;
 
 use clap::Parser;
-use std::process::ExitCode;
+use std::io::Write;
 use std::sync::LazyLock;
 
 // It replaces C's `malloc` too, which librdkafka and SQLite call for each record.
@@ -36,8 +36,10 @@ struct Cli {
     flags: settings::Flags,
 }
 
-fn main() -> ExitCode {
+fn main() {
     let Cli { command, flags } = Cli::parse();
     let outcome = settings::Settings::load(flags).and_then(|settings| command.run(&session::Session::new(settings)?));
-    outcome.map_or_else(|error| terminal::report_failure(&error), |()| ExitCode::SUCCESS)
+    let outcome = outcome.and(std::io::stdout().flush().map_err(Into::into));
+    // C libraries' exit handlers would tear down what background threads may still be using.
+    signal_hook::low_level::exit(outcome.map_or_else(|error| terminal::report_failure(&error), |()| 0))
 }

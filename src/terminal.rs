@@ -2,7 +2,6 @@
 
 use indicatif::MultiProgress;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::process::ExitCode;
 use std::sync::LazyLock;
 
 /// Hidden unless standard error is a terminal.
@@ -40,10 +39,11 @@ pub fn say(line: impl std::fmt::Display) {
     _ = Messages.write(format!("{line}\n").as_bytes());
 }
 
-pub fn report_failure(error: &anyhow::Error) -> ExitCode {
+/// Returns the exit status.
+pub fn report_failure(error: &anyhow::Error) -> i32 {
     // As with `derivant read ... | head`.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     if !error.is::<Reported>() {
         match derivant_telemetry::is_logging() {
@@ -51,7 +51,7 @@ pub fn report_failure(error: &anyhow::Error) -> ExitCode {
             false => say(format_args!("error: {error:#}")),
         }
     }
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    if error.is::<Usage>() { 2 } else { 1 }
 }
 
 /// Prints each row as a line of JSON or, in a terminal, all of them as a table.

@@ -75,6 +75,7 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
     let follow = || follower.iter_mut().for_each(|follower| follower.follow(&worker, captures.as_ref()));
     let outcome = watch(&worker, &progress, &interrupted, args.until_caught_up, follow);
     worker.stop();
+    site.log.finish_reports();
     server.into_iter().for_each(Server::stop);
     telemetry.finish();
     progress.finish();

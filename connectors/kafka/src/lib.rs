@@ -216,10 +216,14 @@ impl Log for KafkaLog {
     fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]) {
         self.progress.report(&self.cluster, group, topic, offsets);
     }
+
+    fn finish_reports(&self) {
+        self.progress.finish();
+    }
 }
 
 impl Drop for KafkaLog {
     fn drop(&mut self) {
-        self.progress.finish();
+        self.finish_reports();
     }
 }

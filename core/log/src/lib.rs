@@ -93,6 +93,9 @@ pub trait Log: Send + Sync {
 
     /// Shows progress to other tools as `group`'s offsets, in the background. Nothing resumes from them.
     fn report_progress(&self, group: &str, topic: &str, offsets: &[(u32, i64)]);
+
+    /// Gives the last of those reports a moment to land, and sends no more.
+    fn finish_reports(&self) {}
 }
 
 /// Gets an error only if it is permanent.

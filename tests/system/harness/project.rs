@@ -222,7 +222,11 @@ impl Worker {
             assert!(start.elapsed() < 2 * PATIENCE, "`derivant {}` did not end", self.title);
             std::thread::sleep(Duration::from_millis(5));
         }
-        Output { status: self.child.wait().unwrap().code(), stdout: self.stdout(), stderr: self.stderr() }
+        let status = self.child.wait().unwrap();
+        if status.code().is_none() {
+            eprintln!("`derivant {}` ended by {status}", self.title);
+        }
+        Output { status: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 
     /// Sends SIGTERM, and waits.

@@ -55,7 +55,7 @@ pub fn read_all<'a>(mut bytes: &'a [u8], out: &mut Vec<ValueRef<'a>>) -> Result<
 }
 
 #[inline]
-fn read<'a>(bytes: &mut &'a [u8]) -> Option<ValueRef<'a>> {
+pub fn read<'a>(bytes: &mut &'a [u8]) -> Option<ValueRef<'a>> {
     Some(match *bytes.split_off_first()? {
         NULL => ValueRef::Null,
         REAL => ValueRef::Real(f64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),

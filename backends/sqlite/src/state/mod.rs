@@ -11,6 +11,7 @@
 //! entry never changes: a migration that touches the table removes that entry and its rows, and logs all anew under
 //! an id never used before. Views, triggers and sequences take effect only in `start`, when the restore is over.
 
+mod backlog;
 mod cache;
 mod codec;
 mod marks;
@@ -137,6 +138,7 @@ impl State {
     /// Ends the transaction's work.
     fn settle(&mut self) -> Result<()> {
         ensure!(!self.database.is_autocommit(), "SQLite has rolled back the transaction");
+        self.tables.iter_mut().try_for_each(Table::write_backlog)?;
         if std::mem::take(&mut self.pending.has_savepoint) {
             self.database.execute_batch(&format!("RELEASE {OURS}"))?;
         }
@@ -172,7 +174,7 @@ impl State {
             if change.key.first() == Some(&ROW) {
                 // With no table, it is a row of one that is removed later on.
                 if let Some(table) = self.tables.iter_mut().find(|table| table.owns(change.key)) {
-                    table.apply(*change, &mut values)?;
+                    table.restore(*change, &mut values)?;
                 }
                 continue;
             }

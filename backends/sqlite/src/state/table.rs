@@ -1,5 +1,6 @@
 //! One table's rows, to and from changelog entries.
 
+use super::backlog::Backlog;
 use super::codec::{self, ROW, VERSION, WITH_KEY};
 use crate::database::{Database, quote};
 use crate::row::whole;
@@ -83,6 +84,8 @@ pub struct Table {
     select: Statement,
     replace: Deferred,
     delete: Deferred,
+    /// `None` if rows can push each other out by a unique index, so that they must be restored in the log's order.
+    backlog: Option<Backlog>,
 }
 
 /// A write, which is compiled only during a restore. At other times it would take in triggers and foreign keys, and
@@ -124,8 +127,11 @@ impl Table {
         let places = vec!["?"; columns.len()].join(", ");
         let mut prefix = vec![ROW];
         codec::write(ValueRef::Integer(id.into()), &mut prefix);
+        let unique = "SELECT name FROM pragma_index_list(?1) WHERE \"unique\" AND NOT (origin = 'pk' AND ?2)";
+        let has_other_keys = database.prepare(unique)?.exists((name, key[0].index.is_some()))?;
         Ok(Self {
             id,
+            backlog: (!has_other_keys).then(Backlog::default),
             name: name.into(),
             key: RowKey { prefix, columns: key },
             width: columns.len(),
@@ -175,10 +181,25 @@ impl Table {
         Ok(Some(&entry[value_start..]))
     }
 
+    #[inline]
+    pub fn restore<'a>(&mut self, change: Change<'a>, values: &mut Vec<ValueRef<'a>>) -> Result<()> {
+        change.value.map(codec::open).transpose()?;
+        match self.backlog.as_mut().map(|backlog| backlog.push(change, &change.key[self.key.prefix.len()..])) {
+            Some(true) => self.write_backlog(),
+            Some(false) => Ok(()),
+            None => self.apply(change, values),
+        }
+    }
+
+    pub fn write_backlog(&mut self) -> Result<()> {
+        let (mut backlog, mut values) = (self.backlog.as_mut().map(std::mem::take).unwrap_or_default(), Vec::new());
+        backlog.sorted().try_for_each(|change| self.apply(change, &mut values))
+    }
+
     /// `REPLACE` may push out another row that has the same unique value. That row has changed since, so a later
     /// entry brings it back.
     #[inline]
-    pub fn apply<'a>(&mut self, change: Change<'a>, values: &mut Vec<ValueRef<'a>>) -> Result<()> {
+    fn apply<'a>(&mut self, change: Change<'a>, values: &mut Vec<ValueRef<'a>>) -> Result<()> {
         values.clear();
         let value = change.value.map(codec::open).transpose()?;
         if !matches!(value, Some((WITH_KEY, _))) {
