@@ -37,6 +37,9 @@ struct Cli {
 }
 
 fn main() {
+    // Freed memory is otherwise kept for a second, in which a busy worker frees a hundred megabytes.
+    // SAFETY: it sets a number, before any other thread has started.
+    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 100) };
     let Cli { command, flags } = Cli::parse();
     let outcome = settings::Settings::load(flags).and_then(|settings| command.run(&session::Session::new(settings)?));
     let outcome = outcome.and(std::io::stdout().flush().map_err(Into::into));

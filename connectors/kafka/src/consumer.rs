@@ -49,7 +49,7 @@ impl KafkaConsumer {
         // Fetches are counted before they are decompressed. Below the size of a batch, each brings only one partition.
         let fetch_bytes = (share / 8).clamp(128 << 10, 1 << 20).to_string();
         // librdkafka keeps hundreds of bytes beside each record, so small ones are limited by their number.
-        let queue_records = (share / 256).clamp(128, 32_768).to_string();
+        let queue_records = (share / 512).clamp(128, 16_384).to_string();
         // Each look at the full queues costs by their number.
         let queue_backoff_ms = (starts.len() / 8).clamp(5, 50).to_string();
         let own = [

@@ -81,8 +81,8 @@ impl Progress {
         state.is_sending = false;
         self.changed.notify_all();
         self.changed.wait_while(&mut state, |state| state.unsent.is_empty() && !state.is_finished);
-        state.is_sending = true;
-        (!state.is_finished).then(|| std::mem::take(&mut state.unsent))
+        state.is_sending = !state.is_finished;
+        state.is_sending.then(|| std::mem::take(&mut state.unsent))
     }
 
     fn put_back(&self, reports: Reports) {
@@ -106,7 +106,12 @@ impl Progress {
 
 /// Leaves no request unanswered on the client that it puts back in `kept`.
 fn send(cluster: &Cluster, kept: &mut Option<Admin>, reports: &Reports) -> Result<()> {
-    let connect = || Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &[], |_| {}).map(Admin);
+    let connect = || -> Result<Admin> {
+        let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &[], |_| {})?;
+        // With no connection yet, librdkafka would look for a group's coordinator only on a timer.
+        client.load_metadata(None).map_err(|failure| failure.during("reach the brokers"))?;
+        Ok(Admin(client))
+    };
     let admin = kept.take().map_or_else(connect, Ok)?;
     let (queue, options) = (admin.0.new_queue(), admin.options(LONGEST_TIMEOUT));
     for ((group, topic), offsets) in reports {

@@ -10,7 +10,7 @@ use derivant_runtime::{Destination, Outbox, Processor, Redo};
 use derivant_state::Store;
 
 /// What one shard may hold before its transaction ends.
-pub(crate) const MAX_HELD_BYTES: usize = 8 << 20;
+const MAX_HELD_BYTES: usize = 8 << 20;
 /// The bytes of stored documents that one load should bring, going by the size of earlier ones.
 const LOAD_BYTES: usize = 4 << 20;
 

@@ -2,7 +2,6 @@
 //! store in a temporary folder, and then sorted in runs.
 
 use crate::current::Current;
-use crate::processor::MAX_HELD_BYTES;
 use crate::shelf::Shelf;
 use anyhow::{Context, Error, Result};
 use derivant_catalog::Collection;
@@ -14,6 +13,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Split, Write};
 use std::sync::Arc;
 use tempfile::TempDir;
+
+/// Past this many bytes, values spill to disk.
+const BUDGET: usize = 256 << 20;
 
 pub struct Totals {
     collection: Arc<Collection>,
@@ -28,7 +30,7 @@ pub struct Totals {
 impl Totals {
     pub fn new(collection: Arc<Collection>) -> Self {
         let (current, shelf) = (Current::new(collection.read_schema.clone()), Shelf::new("", 0, true));
-        Self { collection, current, shelf, spilled: None, key: Vec::new(), budget: 4 * MAX_HELD_BYTES }
+        Self { collection, current, shelf, spilled: None, key: Vec::new(), budget: BUDGET }
     }
 
     /// Takes the collection's valid documents, in order.

@@ -45,6 +45,7 @@ struct ShardThread {
     status: Arc<Mutex<ShardStatus>>,
     /// The checkpoint last shown to other tools.
     reported: Option<u64>,
+    has_subscribed: bool,
 }
 
 pub(crate) struct Supervisor {
@@ -133,28 +134,22 @@ impl Supervisor {
             match events.recv_deadline(gathered.map_or(next_tick, |gathered| gathered.min(next_tick))) {
                 Ok(Event::Lease(shards)) => self.hold(&shards?)?,
                 Ok(Event::Subscribe(subscriber)) => {
+                    self.shards.entry(subscriber.shard).and_modify(|shard| shard.has_subscribed = true);
                     self.newcomers.get_or_insert_with(|| (Vec::new(), Instant::now())).0.push(subscriber);
                 }
                 Ok(Event::Stop { keep_lease }) => return Ok(keep_lease),
                 Err(RecvTimeoutError::Disconnected) => return Ok(false),
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            if self
-                .newcomers
-                .as_ref()
-                .is_some_and(|(newcomers, since)| since.elapsed() >= GATHERING || self.are_all_here(newcomers))
-            {
+            if self.newcomers.as_ref().is_some_and(|(_, since)| since.elapsed() >= GATHERING || self.are_all_here()) {
                 self.regroup()?;
             }
         }
     }
 
-    fn are_all_here(&self, newcomers: &[Subscriber]) -> bool {
-        let mut starting = self
-            .shards
-            .iter()
-            .filter(|(_, shard)| shard.leave.is_some() && shard.status.lock().phase == Phase::Restoring);
-        starting.all(|(index, _)| newcomers.iter().any(|newcomer| newcomer.shard == *index))
+    fn are_all_here(&self) -> bool {
+        let is_awaited = |shard: &ShardThread| shard.leave.is_some() && shard.status.lock().phase == Phase::Restoring;
+        !self.shards.values().any(|shard| !shard.has_subscribed && is_awaited(shard))
     }
 
     fn hold(&mut self, leased: &[u32]) -> Result<()> {
@@ -193,7 +188,7 @@ impl Supervisor {
             predecessor.map(JoinHandle::join);
             shard.run();
         })?;
-        Ok(ShardThread { leave: Some(stay), thread, status, reported: None })
+        Ok(ShardThread { leave: Some(stay), thread, status, reported: None, has_subscribed: false })
     }
 
     /// Gives subscribers that are near each other one reader.

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// For the stores' tables of hot keys.
-const TABLES: usize = if cfg!(test) { 1 << 20 } else { 64 << 20 };
+const TABLES: usize = if cfg!(test) { 1 << 20 } else { 44 << 20 };
 /// For RocksDB's blocks, filters and write buffers.
-const BLOCKS: usize = 80 << 20;
+const BLOCKS: usize = 64 << 20;
 /// The part of `BLOCKS` that write buffers may take.
-const WRITE_BUFFERS: usize = 32 << 20;
+const WRITE_BUFFERS: usize = 24 << 20;
 
 pub static BLOCK_CACHE: LazyLock<Cache> = LazyLock::new(|| Cache::new_lru_cache(part_of(BLOCKS)));
 pub static WRITE_BUFFER_MANAGER: LazyLock<WriteBufferManager> = LazyLock::new(|| {

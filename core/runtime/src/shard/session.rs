@@ -25,7 +25,7 @@ const PULL_INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_TRANSACTION: Duration = Duration::from_secs(5);
 
 /// Changed state is held in memory until the commit, and each input may change some.
-const STATEFUL_INPUTS: u64 = 100_000;
+const STATEFUL_INPUTS: u64 = 30_000;
 
 pub(super) struct Session<'a> {
     pub shard: &'a Shard,
