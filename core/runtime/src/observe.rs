@@ -62,6 +62,8 @@ pub struct ShardStatus {
     /// A shard that is not stopped shows a sign of life every few seconds, unless it is wedged.
     pub last_seen: Instant,
     pub(crate) needs_restart: bool,
+    /// A reader has found its checkpoint to fit its topics.
+    pub(crate) is_placed: bool,
 }
 
 impl ShardStatus {
@@ -75,6 +77,7 @@ impl ShardStatus {
             last_published_at: None,
             last_seen: Instant::now(),
             needs_restart: false,
+            is_placed: false,
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::changelog::{Standing, read_standings};
 use crate::reader::FeedPlan;
 use crate::retry::is_passing;
 use crate::worker::Running;
-use crate::{Phase, Progress, Worker};
+use crate::{Phase, Progress, ShardStatus, Worker};
 use anyhow::Result;
 use derivant_log::Bounds;
 use std::collections::BTreeMap;
@@ -93,8 +93,11 @@ impl Worker {
         if snapshot.failure.is_some() {
             return Ok(Some(vec![Standing { checkpoint: None, ending: snapshot.failure }]));
         }
-        let is_started = |phase| matches!(phase, Phase::Running | Phase::Stopped);
-        let Some(held) = snapshot.shards.filter(|held| held.values().all(|shard| is_started(shard.phase))) else {
+        let is_started = |shard: &ShardStatus| match shard.phase {
+            Phase::Running => shard.is_placed || task.admitted.task.feeds.is_empty(),
+            phase => phase == Phase::Stopped,
+        };
+        let Some(held) = snapshot.shards.filter(|held| held.values().all(is_started)) else {
             return Ok(None);
         };
         let mut standings = if held.len() == snapshot.shard_count as usize {

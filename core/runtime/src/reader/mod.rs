@@ -28,8 +28,10 @@ use std::time::{Duration, Instant};
 const PICKS_PER_VIEW: usize = 1000;
 const BYTES_PER_DELIVERY: usize = 2 << 20;
 const VIEWS_IN_FLIGHT: usize = 6;
-/// How long an answer about a topic's identity is trusted while its records arrive, and while they do not.
-const RECHECK_BUSY: Duration = Duration::from_millis(250);
+/// How long an answer about a topic's identity is trusted when records arrive, besides a few round trips. A Kafka
+/// client follows a topic that is created again, but first backs off for longer than this, and takes such trips.
+const RECHECK_BUSY: Duration = Duration::from_millis(40);
+const RECHECK_MISSING: Duration = Duration::from_millis(250);
 const RECHECK_IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -150,17 +152,19 @@ impl Pump {
     fn read(&mut self, site: &Site, plan: &ReadPlan, backoff: &mut Backoff) -> Result<(), Trouble> {
         let describe =
             || plan.feeds.iter().map(|plan| site.log.describe(plan.feed.topic())).collect::<Result<Vec<_>, _>>();
-        let (infos, mut checked) = (describe()?, Instant::now());
+        let (mut checked, infos, mut round_trip) = (Instant::now(), describe()?, Duration::ZERO);
+        let recheck_idle = if infos.contains(&None) { RECHECK_MISSING } else { RECHECK_IDLE };
         let Some(mut merge) = self.open(site, plan, &infos)? else { return Ok(()) };
         let mut intakes = Intake::for_each_feed(site, plan)?;
         let mut first = true;
         while !crate::is_closed(&self.stopped) {
             let news = merge.fill()?;
-            if checked.elapsed() > if news || infos.contains(&None) { RECHECK_BUSY } else { RECHECK_IDLE } {
+            if checked.elapsed() > if news { RECHECK_BUSY + round_trip * 4 } else { recheck_idle } {
+                checked = Instant::now();
                 if describe()? != infos {
                     return Ok(());
                 }
-                checked = Instant::now();
+                round_trip = checked.elapsed();
             }
             let now = site.clock.now();
             let dealt = merge.deal(now, &mut intakes)?;
@@ -176,8 +180,7 @@ impl Pump {
                 *backoff = Backoff::default();
             } else {
                 let held = merge.cursors.iter().filter_map(|cursor| cursor.held_until(plan, now)).min();
-                let longest = if infos.contains(&None) { RECHECK_BUSY } else { RECHECK_IDLE };
-                self.wake.wait(held.map_or(longest, |time| site.clock.pause_until(time).min(longest)));
+                self.wake.wait(held.map_or(recheck_idle, |time| site.clock.pause_until(time).min(recheck_idle)));
             }
         }
         Ok(())

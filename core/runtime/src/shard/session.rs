@@ -169,7 +169,7 @@ impl<'a> Session<'a> {
     fn follow(&mut self, views: &Receiver<Delivery>) -> Result<End, Trouble> {
         let shard = self.shard;
         let mut intakes = Intake::for_each_feed(&shard.site, &shard.admitted.reading)?;
-        let mut behind = false;
+        let (mut behind, mut is_placed) = (false, false);
         loop {
             let now = Instant::now();
             let deadline = self.deadline(behind, now);
@@ -184,6 +184,9 @@ impl<'a> Session<'a> {
                 }
                 Some(Ok(view)) => {
                     behind = view.behind;
+                    if !std::mem::replace(&mut is_placed, true) {
+                        shard.report(|status| status.is_placed = true);
+                    }
                     if let Some(end) = self.take(&view, &mut intakes)? {
                         return Ok(end);
                     }
