@@ -12,7 +12,7 @@ use derivant_schema::Combiner;
 use derivant_state::Store;
 use std::sync::Arc;
 
-const COMBINER_BYTES: usize = 8 << 20;
+const COMBINER_BYTES: usize = 4 << 20;
 
 /// The transform, if any, whose state would be split at random among several shards.
 fn unshuffled_state<'a>(derivation: &'a Derivation, program: &dyn Program) -> Option<&'a Transform> {
