@@ -1,7 +1,7 @@
 //! `derivant preview`, on fixtures and on both logs.
 
 use crate::authoring::{catalog, module, sql};
-use crate::harness::{Project, Signal, eventually_eq, kafka};
+use crate::harness::{PATIENCE, Project, Signal, eventually, eventually_eq, kafka};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -111,19 +111,25 @@ collections:
         - {name: again, source: ACME/countdown, lambda: SELECT $id - 1 AS id WHERE $id > 1}
 ";
 
-fn files(dir: &Path) -> BTreeSet<(PathBuf, u64)> {
-    let entries = dir.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    entries
-        .flat_map(|it| if it.is_dir() { files(&it) } else { [(it.clone(), it.metadata().unwrap().len())].into() })
-        .collect()
+/// Without those that SQLite keeps beside a database until some later connection tidies up.
+fn files(dir: &Path) -> BTreeSet<PathBuf> {
+    let paths = glob::glob(dir.join("**/*").to_str().unwrap()).unwrap().map(Result::unwrap);
+    paths.filter(|path| !path.extension().is_some_and(|it| it == "sqlite-wal" || it == "sqlite-shm")).collect()
 }
 
-/// The topics and consumer groups whose names hold the project's id.
-fn on_the_broker(project: &Project) -> BTreeSet<String> {
+/// The embedded log's partitions with their ends, or the project's topics and consumer groups on the broker.
+fn on_the_log(project: &Project) -> BTreeSet<String> {
     use rdkafka::consumer::{BaseConsumer, Consumer};
+    let embedded = project.path(".derivant/log/log.sqlite");
+    if embedded.exists() {
+        let log = rusqlite::Connection::open(embedded).unwrap();
+        let mut query = log.prepare("SELECT concat_ws(' ', topic, number, end_offset) FROM partitions").unwrap();
+        return query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+    }
     let client: BaseConsumer = kafka::config().create().unwrap();
-    let topics = client.fetch_metadata(None, crate::harness::PATIENCE).unwrap();
-    let groups = client.fetch_group_list(None, crate::harness::PATIENCE).unwrap();
+    let topics = client.fetch_metadata(None, PATIENCE).unwrap();
+    // A new broker refuses while its coordinator loads.
+    let groups = eventually("the groups", || client.fetch_group_list(None, PATIENCE).ok());
     let names = topics.topics().iter().map(|it| it.name()).chain(groups.groups().iter().map(|it| it.name()));
     names.filter(|name| name.contains(&project.id) || name.contains("sandbox")).map(String::from).collect()
 }
@@ -136,11 +142,9 @@ fn a_live_preview_reads_itself_runs_what_has_not_run_and_leaves_no_trace() {
         project.run(&command).exits(1).says("derivant ingest ACME/in");
         assert!(!project.path(".derivant").exists());
         project.ingest("ACME/in", &ids([2]));
-        // A reader may tidy up after the embedded log's last writer.
-        project.read("ACME/in");
-        let before = (files(project.dir()), on_the_broker(&project));
+        let before = (files(project.dir()), on_the_log(&project));
         assert_eq!(project.run(&command).success().says("has not run yet").json(), ids([4, 3, 2, 1]));
-        assert_eq!((files(project.dir()), on_the_broker(&project)), before);
+        assert_eq!((files(project.dir()), on_the_log(&project)), before);
 
         // What the real derivation has written is not read, and its real source now is.
         project.catch_up();

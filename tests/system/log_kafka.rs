@@ -45,6 +45,16 @@ fn passes_markers_and_aborted_records_and_stops_at_an_open_transaction() {
 }
 
 #[test]
+fn decided_bounds_wait_briefly_for_an_open_transaction() {
+    let (log, writer) = (connect(), Writer::transactional());
+    let name = topic(&log, 1, &[]);
+    writer.send(&name, [Record::new("late")]);
+    assert_eq!(log.decided_bounds(&name).unwrap()[0].stable_end, 0);
+    writer.commit();
+    assert_eq!(log.decided_bounds(&name).unwrap()[0].stable_end, 2);
+}
+
+#[test]
 fn other_clients_read_what_is_committed() {
     let log = connect();
     let (name, mut sent) = (topic(&log, 1, &[]), records(["key=value", "gone="]));

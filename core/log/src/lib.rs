@@ -7,7 +7,9 @@ pub use records::{Headers, NewRecord, Record, Records};
 pub use signal::Signal;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+const DECISION_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LogError {
@@ -76,6 +78,20 @@ pub trait Log: Send + Sync {
 
     /// By partition.
     fn bounds(&self, topic: &str) -> Result<Vec<Bounds>>;
+
+    /// As [`Log::bounds`], once the transactions that are open now have ended, or after a short wait. Kafka answers a
+    /// commit before its records can be read, so a command could otherwise miss what the one before it wrote.
+    fn decided_bounds(&self, topic: &str) -> Result<Vec<Bounds>> {
+        let (first, started) = (self.bounds(topic)?, Instant::now());
+        let mut latest = first.clone();
+        while started.elapsed() < DECISION_WAIT
+            && latest.iter().zip(&first).any(|(now, then)| now.stable_end < then.end)
+        {
+            std::thread::sleep(Duration::from_millis(5) + started.elapsed() / 4);
+            latest = self.bounds(topic)?;
+        }
+        Ok(latest)
+    }
 
     /// Deletes a partition's records below `offset`.
     fn trim(&self, topic: &str, partition: u32, offset: i64) -> Result<()>;

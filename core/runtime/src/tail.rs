@@ -33,7 +33,7 @@ impl Tail {
     pub fn open(site: &Site, collection: &Arc<Collection>, options: TailOptions) -> Result<Option<Self>> {
         let topic = &collection.topic.name;
         let bounds = match site.log.describe(topic)? {
-            Some(_) => site.log.bounds(topic)?,
+            Some(_) => site.log.decided_bounds(topic)?,
             None if options.follow => Vec::new(),
             None => return Ok(None),
         };

@@ -169,7 +169,7 @@ fn foreign_ends(site: &Site, tasks: &[Task]) -> Result<BTreeMap<String, Vec<i64>
                 "topic `{topic}` of `{collection}` does not exist\n  hint: create it, or add documents with `derivant ingest {collection}`"
             );
         }
-        ends.insert(topic.to_owned(), site.log.bounds(topic)?.iter().map(|bounds| bounds.stable_end).collect());
+        ends.insert(topic.to_owned(), site.log.decided_bounds(topic)?.iter().map(|bounds| bounds.stable_end).collect());
     }
     Ok(ends)
 }

@@ -191,7 +191,7 @@ fn open(site: &Site, registry: &mut Registry, topics: &mut Topics, task: &Task) 
     record.topics.extend(outlets.iter().map(|outlet| outlet.topic.clone()).chain([changelog.clone()]));
     for feed in task.feeds.iter().filter(|feed| feed.source.collection.topic.start_latest && feed.via.is_none()) {
         if let Some(start @ None) = record.feeds.get_mut(&feed.name).map(|feed| &mut feed.start) {
-            let bounds = site.log.describe(feed.topic())?.map(|_| site.log.bounds(feed.topic())).transpose()?;
+            let bounds = site.log.describe(feed.topic())?.map(|_| site.log.decided_bounds(feed.topic())).transpose()?;
             *start = Some(bounds.unwrap_or_default().iter().map(|at| at.stable_end).collect());
         }
     }
