@@ -88,16 +88,29 @@ impl Client {
             Owned::new(ffi::rd_kafka_topic_new(self.ptr(), name.as_ptr(), ptr::null_mut()), ffi::rd_kafka_topic_destroy)
         };
         let topic = topic.present().ok_or_else(invalid)?;
-        self.load_metadata(Some(&topic))?;
+        self.load_metadata(&topic)?;
         Ok(topic)
     }
 
-    /// Returns once a broker has answered.
-    pub fn load_metadata(&self, topic: Option<&Topic>) -> Outcome {
-        let (only, mut metadata) = (topic.map_or(ptr::null_mut(), Owned::ptr), ptr::null());
+    /// Returns once a broker has answered. Asking for metadata instead would fetch that of every topic in the cluster.
+    pub fn await_connection(&self) -> Outcome {
+        let started = Instant::now();
+        // SAFETY: the client is live, and the id is null or ours to free.
+        let has_id = unsafe {
+            let id = ffi::rd_kafka_clusterid(self.ptr(), millis(TIMEOUT));
+            ffi::rd_kafka_mem_free(self.ptr(), id.cast());
+            !id.is_null()
+        };
+        // A cluster with no id gives none at once.
+        let has_answered = has_id || started.elapsed() < TIMEOUT / 2;
+        if has_answered { Ok(()) } else { Err(Failure::new(Code::BrokerTransportFailure, "no broker answered")) }
+    }
+
+    fn load_metadata(&self, topic: &Topic) -> Outcome {
+        let mut metadata = ptr::null();
         // SAFETY: both handles are live, and the metadata is read before it is freed.
         unsafe {
-            Failure::check(ffi::rd_kafka_metadata(self.ptr(), 0, only, &mut metadata, millis(TIMEOUT)))?;
+            Failure::check(ffi::rd_kafka_metadata(self.ptr(), 0, topic.ptr(), &mut metadata, millis(TIMEOUT)))?;
             let topics = native::slice((*metadata).topics, (*metadata).topic_cnt as usize).unwrap_or_default();
             let outcome = topics.iter().try_for_each(|topic| Failure::check(topic.err));
             ffi::rd_kafka_metadata_destroy(metadata);

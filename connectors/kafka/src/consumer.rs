@@ -15,7 +15,7 @@ use std::ptr;
 use std::time::Instant;
 
 /// Of values waiting in all queues. A queue may pass its share by one fetch.
-const BUFFER_BYTES: usize = 16 << 20;
+const BUFFER_BYTES: usize = 8 << 20;
 const POLL_RECORDS: usize = 1024;
 /// Records taken in one call. A small first chunk shows how large they are.
 const CHUNK: usize = 256;
@@ -72,7 +72,8 @@ impl KafkaConsumer {
         let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, settings, &own, move |_| on_event.raise())?;
         let failed = |failure: Failure| failure.during(format_args!("read topic `{topic}`"));
         let handle = client.open_topic(topic).map_err(|failure| failed(client.explain(failure)))?;
-        let poll_bytes = share.clamp(32 << 10, 1 << 20);
+        // A batch and its parsed documents should stay in the processor's cache.
+        let poll_bytes = share.clamp(32 << 10, 256 << 10);
         let mut consumer =
             Self { partitions: Vec::new(), topic: handle, client, wake: Box::new(wake), name, poll_bytes, started };
         for &(number, offset) in starts {

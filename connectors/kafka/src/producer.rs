@@ -88,7 +88,7 @@ impl KafkaProducer {
             }
         })?;
         // With no connection yet, librdkafka would look for the coordinator only half a second later.
-        let started = client.load_metadata(None).and_then(|()| {
+        let started = client.await_connection().and_then(|()| {
             // SAFETY: the client is live, and the error is ours.
             unsafe { Failure::check_owned(ffi::rd_kafka_init_transactions(client.ptr(), millis(2 * TIMEOUT))) }
         });

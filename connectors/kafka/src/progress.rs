@@ -109,7 +109,7 @@ fn send(cluster: &Cluster, kept: &mut Option<Admin>, reports: &Reports) -> Resul
     let connect = || -> Result<Admin> {
         let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &[], |_| {})?;
         // With no connection yet, librdkafka would look for a group's coordinator only on a timer.
-        client.load_metadata(None).map_err(|failure| failure.during("reach the brokers"))?;
+        client.await_connection().map_err(|failure| failure.during("reach the brokers"))?;
         Ok(Admin(client))
     };
     let admin = kept.take().map_or_else(connect, Ok)?;
