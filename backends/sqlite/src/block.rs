@@ -2,6 +2,7 @@
 
 use crate::database::Database;
 use crate::guard::{self, Access, Refusal, Role, Savepoints};
+use crate::jsonb;
 use crate::parameter::{Parameter, spell};
 use crate::program::Query;
 use crate::statement::Statement;
@@ -109,6 +110,11 @@ impl<'code> Checker<'_, 'code> {
                         format!("{} reads `{}`, which `{}` does not have", self.owner(), token.text, source.name);
                     problems.push(Problem { range: token.range(), message, hint });
                 }
+            }
+        }
+        for (at, token) in tokens.iter().enumerate() {
+            if let Some(parameter) = block.spellings.get(token.text).map(|&index| &mut block.parameters[index]) {
+                parameter.takes_jsonb = parameter.takes_jsonb && jsonb::is_only_looked_into(tokens, at);
             }
         }
         problems

@@ -8,6 +8,7 @@ mod block;
 mod check;
 mod database;
 mod guard;
+mod jsonb;
 mod lint;
 mod math;
 mod parameter;

@@ -1,5 +1,6 @@
 //! Parameters: which field each one names, and the SQL value that it has for a document.
 
+use crate::jsonb;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use derivant_catalog::{Collection, Location, Projection, nearest};
@@ -14,6 +15,8 @@ pub struct Parameter {
     /// As the projection spells it, which names a column that is just this parameter.
     pub field: String,
     pub origin: Origin,
+    /// Whether an array or object may be bound as JSONB.
+    pub takes_jsonb: bool,
 }
 
 #[derive(Clone)]
@@ -66,17 +69,21 @@ impl Parameter {
             return Ok(Self::of(projection));
         }
         if let Some((_, origin)) = KAFKA.into_iter().find(|(known, _)| *known == field) {
-            return Ok(Self { field, origin });
+            return Ok(Self::new(field, origin));
         }
         if META.contains(&field.as_str()) || (source.infers && !field.starts_with("_kafka/")) {
             let pointer = format!("/{field}").parse().unwrap_or_else(|_| Pointer::from_names(field.split('/')));
-            return Ok(Self { field, origin: Origin::Document(Extractor { pointer, default: None }, Encoding::Text) });
+            return Ok(Self::new(field, Origin::Document(Extractor { pointer, default: None }, Encoding::Text)));
         }
         let fields = projections.iter().map(|projection| projection.field.as_str());
         Err(match nearest(&field, fields.chain(KAFKA.iter().map(|(name, _)| *name)).chain(META)) {
             Some(near) => format!("did you mean `{}`?", spell(near)),
             None => "declare it in that collection's schema, or take it from `$flow_document`".into(),
         })
+    }
+
+    fn new(field: String, origin: Origin) -> Self {
+        Self { field, origin, takes_jsonb: true }
     }
 
     fn of(projection: &Projection) -> Self {
@@ -91,7 +98,7 @@ impl Parameter {
             Location::PublishedAt => Origin::PublishedAt,
             Location::Truncated => Origin::Truncated,
         };
-        Self { field: projection.field.clone(), origin }
+        Self::new(projection.field.clone(), origin)
     }
 }
 
@@ -145,6 +152,11 @@ impl<'a> Arguments<'a> {
                         (Json::BigInt(_), _) => return Err(too_wide(extractor)),
                         (Json::String(text), Encoding::Text) => Argument::String(text, Some(value)),
                         (Json::String(text), _) => self.decode(text, value, *encoding),
+                        (Json::Array(_) | Json::Object(_), _) if parameter.takes_jsonb => {
+                            let start = self.built.len();
+                            jsonb::write(value, &mut self.built);
+                            Argument::Blob(start..self.built.len())
+                        }
                         (Json::Array(_) | Json::Object(_), _) => self.build(|built| value.write_sorted(built)),
                     },
                 },

@@ -53,6 +53,18 @@ impl Key {
         }
     }
 
+    /// A number that never falls as [`Key::compare`]'s order rises, and is the same for equal keys.
+    pub fn rank(&self, doc: Value<'_>) -> u64 {
+        let Some(first) = self.parts(doc).next() else { return 0 };
+        let within_kind = match (first.as_str(), first.as_f64()) {
+            (Some(text), _) => u64::from_be_bytes(std::array::from_fn(|at| *text.as_bytes().get(at).unwrap_or(&0))),
+            (_, Some(number)) if number < 0.0 => !number.to_bits(),
+            (_, Some(number)) => number.to_bits() | 1 << 63,
+            _ => 0,
+        };
+        (first.kind() as u64) << 61 | within_kind >> 3
+    }
+
     /// Key order, which is the value order part by part.
     pub fn compare(&self, left: Value<'_>, right: Value<'_>) -> Ordering {
         self.parts(left).cmp(self.parts(right))

@@ -16,6 +16,7 @@ mod write;
 pub use key::{Extractor, Key, partition_of};
 pub use parse::ParseError;
 pub use pointer::{Pointer, PointerError, Token};
+pub use scan::same_name;
 pub use tape::{Doc, Id, Mark, Name, NotFinite, Open, Tape};
 pub use value::{Items, Json, Kind, Properties, Value};
 pub use write::write_string;

@@ -29,10 +29,16 @@ fn specials(chunk: &[u8; 16]) -> u32 {
     (chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
 }
 
+#[inline(always)]
+pub fn same_name(left: &str, right: &str) -> bool {
+    left.len() == right.len() && same(left.as_bytes(), right.as_bytes())
+}
+
 /// Equality for slices of one length. Names are short, and two word comparisons beat a call to `memcmp`.
 #[inline(always)]
 pub(crate) fn same(left: &[u8], right: &[u8]) -> bool {
     match left.len() {
+        length @ 1..4 => [0, length / 2, length - 1].iter().all(|&at| left[at] == right[at]),
         4..8 => left.first_chunk::<4>() == right.first_chunk() && left.last_chunk::<4>() == right.last_chunk(),
         8..=16 => left.first_chunk::<8>() == right.first_chunk() && left.last_chunk::<8>() == right.last_chunk(),
         _ => left == right,

@@ -3,6 +3,9 @@
 use crate::{ParseError, Value, scan};
 use bytemuck::{Pod, Zeroable};
 
+/// Text up to this length is copied along with what follows it, and then cut: a copy of fixed size needs no call.
+pub(crate) const SHORT: usize = 16;
+
 /// What a node is. A container is followed by its children; an object's are names and values in turn.
 pub(crate) mod tag {
     pub const NULL: u32 = 0;
@@ -58,18 +61,21 @@ pub struct Open(usize);
 /// A property name that is appended often, scanned for escapes once.
 #[derive(Clone, Debug)]
 pub struct Name {
+    /// Padded to at least [`SHORT`] bytes.
     text: Box<str>,
+    len: usize,
     tag: u32,
 }
 
 impl Name {
     pub fn new(text: &str) -> Self {
         let plain = scan::next_special(text.as_bytes(), 0) == text.len();
-        Self { text: text.into(), tag: if plain { tag::PLAIN } else { tag::STRING } }
+        let padded = text.to_owned() + &" ".repeat(SHORT.saturating_sub(text.len()));
+        Self { text: padded.into(), len: text.len(), tag: if plain { tag::PLAIN } else { tag::STRING } }
     }
 
     pub fn as_str(&self) -> &str {
-        &self.text
+        &self.text[..self.len]
     }
 }
 
@@ -135,6 +141,19 @@ impl Tape {
         self.text.push_str(text);
     }
 
+    #[inline(always)]
+    fn push_part(&mut self, tag: u32, text: &str, part: std::ops::Range<usize>) {
+        let start = self.text.len();
+        self.push(tag, part.len(), start as u64);
+        match text.get(part.start..part.start + SHORT).filter(|_| part.len() <= SHORT) {
+            Some(chunk) => {
+                self.text.push_str(chunk);
+                self.text.truncate(start + part.len());
+            }
+            None => self.text.push_str(&text[part]),
+        }
+    }
+
     #[inline]
     pub fn null(&mut self) {
         self.push(tag::NULL, 0, 0);
@@ -174,7 +193,14 @@ impl Tape {
 
     #[inline]
     pub fn name(&mut self, name: &Name) {
-        self.push_text(name.tag, &name.text);
+        self.push_part(name.tag, &name.text, 0..name.len);
+    }
+
+    /// Appends the name of a property on another tape, given its value.
+    #[inline(always)]
+    pub fn name_of(&mut self, property: Value<'_>) {
+        let name = &property.tape.nodes[property.at - 1];
+        self.push_part(name.tag, &property.tape.text, name.text_range());
     }
 
     /// Appends a value from another tape.
@@ -184,7 +210,7 @@ impl Tape {
         for node in &value.tape.nodes[value.at..value.at + value.node().span()] {
             match node.tag {
                 tag::BIG_INT | tag::PLAIN | tag::STRING => {
-                    self.push_text(node.tag, &value.tape.text[node.text_range()])
+                    self.push_part(node.tag, &value.tape.text, node.text_range())
                 }
                 _ => self.nodes.push(*node),
             }

@@ -107,3 +107,16 @@ fn record_keys_match_java() {
     assert_eq!([bytes(&["/s"]), bytes(&["/n"]), bytes(&["/s", "/a~1b/0", "/z"])], ["x", "1", r#"["x",null,7]"#]);
     assert_eq!(partition_of(b"354afe16-939a-4ea8-8e17-8bb0840b6886", 10), 4);
 }
+
+#[test]
+fn ranks_agree_with_key_order() {
+    let (mut rng, key) = (Rng::with_seed(1), Key(vec![Extractor { pointer: Pointer::default(), default: None }]));
+    let mut docs: Vec<_> = (0..3000).map(|_| Doc::from(&random_tree(&mut rng, 1))).collect();
+    docs.extend(["0", "-0.0", "0.0", "-1e-300", "1", "1.0"].map(doc));
+    docs.sort_by(|left, right| key.compare(left.root(), right.root()));
+    for [left, right] in docs.array_windows().map(|pair| pair.each_ref().map(Doc::root)) {
+        let order = key.rank(left).cmp(&key.rank(right));
+        assert!(order.is_eq() || (order.is_lt() && left != right), "{left} and {right}");
+    }
+    assert!(key.rank(doc("1").root()) < key.rank(doc("2").root()));
+}

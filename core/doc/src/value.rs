@@ -2,6 +2,7 @@
 
 use crate::tape::{Node, tag};
 use crate::{Id, Tape};
+use smallvec::SmallVec;
 
 /// A JSON value on a tape. It compares by the value order, and displays as compact JSON.
 #[derive(Clone, Copy)]
@@ -55,6 +56,14 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn tape(self) -> &'a Tape {
         self.tape
+    }
+
+    /// Reads a little of the start of an object, to bring it into this core's cache. Pass the result to `black_box`.
+    #[inline]
+    pub fn touch(self) -> u64 {
+        let node = |at: usize| self.tape.nodes.get(self.at + at).map_or(0, |node| node.bits);
+        let text = |at: usize| self.tape.text.as_bytes().get((node(1) as usize).wrapping_add(at)).map_or(0, |it| *it);
+        node(0) ^ node(4) ^ node(8) ^ u64::from(text(0) ^ text(64))
     }
 
     #[inline]
@@ -118,6 +127,13 @@ impl<'a> Value<'a> {
         matches!(self.node().tag, tag::PLAIN | tag::STRING).then(|| self.text())
     }
 
+    /// The bytes of a string that is known to need no escapes.
+    #[inline]
+    pub fn as_plain_text(self) -> Option<&'a [u8]> {
+        let node = self.node();
+        (node.tag == tag::PLAIN).then(|| &self.tape.text.as_bytes()[node.text_range()])
+    }
+
     /// Items of an array or properties of an object; 0 for a scalar.
     #[inline]
     pub fn len(self) -> usize {
@@ -148,6 +164,18 @@ impl<'a> Value<'a> {
         let mut properties: Vec<_> = self.properties().collect();
         properties.sort_unstable_by_key(|(name, _)| *name);
         properties
+    }
+
+    /// Visits each name and value of an object, in the order of the names.
+    #[inline(always)]
+    pub fn visit_sorted(self, mut visit: impl FnMut(Self, Self)) {
+        let (at, mut names) = (|at: u32| self.tape.get(Id(at)), SmallVec::<[(u8, u32); 16]>::new());
+        for (name, value) in self.properties() {
+            // Names seldom start alike, and comparing one byte saves a call.
+            names.push((name.bytes().next().unwrap_or(0), value.at as u32 - 1));
+        }
+        names.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| at(a.1).text().cmp(at(b.1).text())));
+        names.iter().for_each(|&(_, name)| visit(at(name), at(name + 1)));
     }
 
     /// A property, by a scan of the object's names.

@@ -1,8 +1,7 @@
 //! Values as compact JSON text.
 
-use crate::tape::tag;
+use crate::tape::{SHORT, tag};
 use crate::{Json, Value, scan};
-use smallvec::SmallVec;
 use std::fmt;
 
 impl Value<'_> {
@@ -32,7 +31,14 @@ impl Value<'_> {
         match node.tag {
             tag::PLAIN => {
                 out.push(b'"');
-                out.extend_from_slice(&self.tape.text.as_bytes()[node.text_range()]);
+                let (text, length) = (&self.tape.text.as_bytes()[node.bits as usize..], node.len as usize);
+                match text.first_chunk::<SHORT>().filter(|_| length <= SHORT) {
+                    Some(chunk) => {
+                        out.extend_from_slice(chunk);
+                        out.truncate(out.len() - SHORT + length);
+                    }
+                    None => out.extend_from_slice(&text[..length]),
+                }
                 out.push(b'"');
             }
             tag::STRING => write_string(self.text(), out),
@@ -66,14 +72,13 @@ impl Value<'_> {
         match self.node().tag {
             tag::ARRAY => write_list(out, *b"[]", self.items(), |out, item| item.write_sorted_with(out, write_scalar)),
             tag::OBJECT => {
-                let mut properties: SmallVec<[_; 16]> = self.properties().collect();
-                // Names seldom start alike, and comparing one byte saves a call.
-                properties
-                    .sort_unstable_by(|(a, _), (b, _)| a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)));
-                write_list(out, *b"{}", &properties, |out, &(_, value)| {
+                let mut separator = b'{';
+                self.visit_sorted(|_, value| {
+                    out.push(std::mem::replace(&mut separator, b','));
                     value.write_name(out);
                     value.write_sorted_with(out, write_scalar);
                 });
+                out.extend_from_slice(if self.is_empty() { b"{}" } else { b"}" });
             }
             _ => write_scalar(self, out),
         }

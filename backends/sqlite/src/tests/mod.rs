@@ -4,6 +4,7 @@ mod changelog;
 mod checks;
 mod documents;
 mod guards;
+mod jsonb;
 mod shuffles;
 mod state;
 

@@ -71,6 +71,17 @@ impl Decoded {
         }
     }
 
+    fn check_all(&mut self, source: &Source) {
+        for index in 0..self.slots.len() {
+            self.slots[index].status = match (self.slots[index].status, self.check(index, source)) {
+                (_, Checked::Doc(_)) => Status::Valid,
+                (Status::Unchecked, Checked::Bad(cause)) => self.bad(cause),
+                (Status::Unchecked, _) => Status::Skipped,
+                (settled, _) => settled,
+            };
+        }
+    }
+
     fn bad(&mut self, cause: String) -> Status {
         self.causes.push(cause);
         Status::Bad(self.causes.len() as u32 - 1)
@@ -101,6 +112,8 @@ pub(crate) struct Intake {
     decoder: Box<dyn Decoder>,
     shuffler: Option<Box<dyn Shuffler>>,
     unredacted: Tape,
+    /// Set in a reader that serves every shard. Documents are cheapest to check in the cache that they were parsed in.
+    pub checks_all: bool,
     /// In the last batch, to size the next one's tape.
     nodes_per_record: usize,
 }
@@ -116,6 +129,7 @@ impl Intake {
                 decoder: site.formats.decoder(collection)?,
                 shuffler: None,
                 unredacted: Tape::default(),
+                checks_all: false,
                 nodes_per_record: 8,
             })
         };
@@ -158,6 +172,9 @@ impl Intake {
             (None, Routing::Any) => {}
             (None, Routing::Key(key)) => self.extract_keys(key, batch, &mut decoded)?,
             (None, Routing::Lambda { .. }) => self.compute_keys(batch, &mut decoded)?,
+        }
+        if self.checks_all {
+            decoded.check_all(&self.plan.feed.source);
         }
         Ok(decoded)
     }
@@ -216,14 +233,7 @@ impl Intake {
             (none, Routing::Lambda { make, .. }) => none.insert(make()?),
             _ => return Ok(()),
         };
-        for index in 0..decoded.slots.len() {
-            decoded.slots[index].status = match (decoded.slots[index].status, decoded.check(index, &feed.source)) {
-                (_, Checked::Doc(_)) => Status::Valid,
-                (Status::Unchecked, Checked::Bad(cause)) => decoded.bad(cause),
-                (Status::Unchecked, _) => Status::Skipped,
-                (settled, _) => settled,
-            };
-        }
+        decoded.check_all(&feed.source);
         let Decoded { tape, slots, keys, causes } = decoded;
         let valid = slots.iter().enumerate().filter(|(_, slot)| slot.status == Status::Valid);
         let (indexes, inputs): (Vec<_>, Vec<_>) = valid

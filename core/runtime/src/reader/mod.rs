@@ -156,6 +156,7 @@ impl Pump {
         let recheck_idle = if infos.contains(&None) { RECHECK_MISSING } else { RECHECK_IDLE };
         let Some(mut merge) = self.open(site, plan, &infos)? else { return Ok(()) };
         let mut intakes = Intake::for_each_feed(site, plan)?;
+        intakes.iter_mut().for_each(|intake| intake.checks_all = self.subscribers.len() == plan.shards as usize);
         let mut first = true;
         while !crate::is_closed(&self.stopped) {
             let news = merge.fill()?;

@@ -85,6 +85,8 @@ impl Session<'_> {
         places: &[usize],
         intakes: &mut [Intake],
     ) -> Result<Option<End>, Trouble> {
+        // A reader on another core may have parsed them. In this loop the cache misses overlap, as later they could not.
+        std::hint::black_box(inputs.iter().fold(0, |seen, input| seen ^ input.doc.touch()));
         let mut done = 0;
         while done < inputs.len() {
             if self.shard.is_leaving() {

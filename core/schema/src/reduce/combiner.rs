@@ -83,6 +83,13 @@ impl Combiner {
         self.max_bytes = bytes.min(MAX_BYTES);
     }
 
+    /// Frees its buffers, if it is empty.
+    pub fn shrink(&mut self) {
+        if self.is_empty() {
+            *self = Self { max_bytes: self.max_bytes, ..Self::new(self.schema.clone()) };
+        }
+    }
+
     /// Bytes held.
     #[inline]
     pub fn size(&self) -> usize {

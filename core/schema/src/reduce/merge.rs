@@ -50,12 +50,12 @@ impl Reducer<'_> {
         left: impl Iterator<Item = (&'a str, Value<'a>)>,
         right: impl Iterator<Item = (&'a str, Value<'a>)>,
     ) -> Step {
-        let (open, mut count) = (self.out.open_object(), 0);
+        let (open, mut count, mut child) = (self.out.open_object(), 0, Applied::default());
         by_name(left, right, |name, left, right| {
             let mark = self.out.mark();
-            self.out.string(name);
+            right.or(left).into_iter().for_each(|property| self.out.name_of(property));
             if let Some(right) = right {
-                let child = self.rules.property(applied, name, right, &mut self.rules.truth());
+                self.rules.find_property(applied, name, right, &mut child, &mut self.rules.truth());
                 if !self.reduce(&child, left, right).map_err(|stop| stop.within(name))? {
                     self.out.truncate(mark);
                     return Ok(());

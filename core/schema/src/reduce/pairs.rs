@@ -1,7 +1,7 @@
 //! Lining up the children of two containers, in time proportional to their sizes.
 
 use super::Step;
-use derivant_doc::{Pointer, Value};
+use derivant_doc::{Pointer, Value, same_name};
 use smallvec::SmallVec;
 use std::cmp::Ordering;
 
@@ -31,7 +31,9 @@ pub(super) fn by_name<'a>(
     loop {
         match (left.next(), right.next()) {
             (None, None) => return Ok(()),
-            (Some((name, earlier)), Some((other, later))) if name == other => visit(name, Some(earlier), Some(later))?,
+            (Some((name, earlier)), Some((other, later))) if same_name(name, other) => {
+                visit(name, Some(earlier), Some(later))?
+            }
             (earlier, later) => {
                 return by_look_up(
                     &mut earlier.into_iter().chain(left),

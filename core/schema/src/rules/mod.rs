@@ -115,16 +115,30 @@ impl<A> Rules<A> {
     #[inline(always)]
     pub fn property(&self, parent: &Applied, name: &str, value: Value<'_>, judge: &mut impl Judge) -> Applied {
         let mut applied = Applied::default();
+        self.find_property(parent, name, value, &mut applied, judge);
+        applied
+    }
+
+    /// As [`Rules::property`], for a loop: moving a list that has just been written stalls the processor.
+    #[inline(always)]
+    pub fn find_property(
+        &self,
+        parent: &Applied,
+        name: &str,
+        value: Value<'_>,
+        applied: &mut Applied,
+        judge: &mut impl Judge,
+    ) {
+        applied.0.clear();
         for rule in parent.0.iter().map(|id| &self.rules[*id as usize]) {
             let named = rule.properties.get(name);
             let mut described = named.is_some();
             for (_, id) in rule.patterns.iter().filter(|(pattern, _)| pattern.is_match(name)) {
                 described = true;
-                self.add(*id, value, &mut applied, judge);
+                self.add(*id, value, applied, judge);
             }
-            self.add(if described { named.copied().flatten() } else { rule.additional }, value, &mut applied, judge);
+            self.add(if described { named.copied().flatten() } else { rule.additional }, value, applied, judge);
         }
-        applied
     }
 
     pub fn item(&self, parent: &Applied, index: usize, value: Value<'_>, judge: &mut impl Judge) -> Applied {
