@@ -3,6 +3,7 @@
 //! These need Python 3.11 or later, `uv` and `npx` on the PATH.
 
 mod processes;
+mod reads;
 mod types;
 
 use crate::harness::Project;

@@ -11,8 +11,11 @@ mod child;
 mod crashes;
 mod generate;
 mod interpreter;
+mod nursery;
 mod packages;
+mod printed;
 mod program;
+mod reads;
 mod types;
 pub mod wire;
 
@@ -22,6 +25,7 @@ use derivant_lambda::naming::{pascal_case, python_identifier, snake_case};
 use derivant_lambda::{Backend, Fault, Generated, Limits, Program};
 use derivant_schema::Shape;
 use interpreter::Interpreter;
+use nursery::Nursery;
 use program::PythonProgram;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,11 +35,12 @@ use wire::{Inspection, Place, Reply, Request};
 pub struct Python {
     limits: Limits,
     interpreter: OnceLock<anyhow::Result<Interpreter>>,
+    nurseries: OnceLock<[Arc<Nursery>; 2]>,
 }
 
 impl Python {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, interpreter: OnceLock::new() }
+        Self { limits, interpreter: OnceLock::new(), nurseries: OnceLock::new() }
     }
 
     /// Fails with a message and a hint.
@@ -65,7 +70,9 @@ impl Python {
             transforms: derivation.transforms.iter().map(describe).collect(),
             time_limit: self.limits.time,
         };
-        Ok(Launcher { task: name.clone(), interpreter: interpreter.clone(), module: Box::new(module) })
+        let nurseries = || [None, Some("0")].map(|hash_seed| Arc::new(Nursery::new(interpreter, hash_seed)));
+        let [nursery, seeded_nursery] = self.nurseries.get_or_init(nurseries).clone();
+        Ok(Launcher { task: name.clone(), nursery, seeded_nursery, module: Box::new(module) })
     }
 }
 
@@ -133,7 +140,7 @@ fn describe(transform: &derivant_catalog::Transform) -> wire::Transform {
 }
 
 fn inspect(launcher: &Launcher) -> anyhow::Result<Inspection> {
-    match launcher.spawn(|_| {})?.ask(&Request::Inspect(launcher.module.clone())) {
+    match launcher.spawn(false)?.ask(&Request::Inspect(launcher.module.clone())) {
         Ok(Reply::Inspected(inspection)) => Ok(inspection),
         Err(Fault::Stop(error) | Fault::Retry(error)) => Err(error),
         _ => Err(program::unexpected()),

@@ -31,9 +31,7 @@ pub struct PythonProgram {
 
 impl PythonProgram {
     fn remote(&self, role: Role) -> Result<Remote, Fault> {
-        // Every worker must route alike, so a shuffle function's `hash` of a string may not vary.
-        let hash_seed = matches!(role, Role::Shuffler(_)).then_some(("PYTHONHASHSEED", "0"));
-        let child = self.launcher.spawn(|command| _ = command.envs(hash_seed)).map_err(Fault::Stop)?;
+        let child = self.launcher.spawn(matches!(role, Role::Shuffler(_))).map_err(Fault::Stop)?;
         Ok(Remote { child, crashes: self.crashes.lock().entry(role).or_default().clone() })
     }
 }

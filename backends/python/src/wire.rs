@@ -3,6 +3,7 @@
 //! A message is a small JSON head, then a tape, a table of fixed-size rows and loose bytes, any of them empty.
 //! Each request gets one reply.
 
+use crate::reads::Reads;
 use bytemuck::{Pod, Zeroable};
 use derivant_doc::{Id, Tape};
 use derivant_lambda::{Input, metadata};
@@ -92,10 +93,16 @@ pub struct Transform {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Usage {
     /// The only properties of the document that it can read, if that is known. There are at most 32.
-    pub properties: Option<Vec<String>>,
+    pub properties: Option<Vec<(String, Reads)>>,
     pub context: bool,
     pub state: bool,
     pub metadata: bool,
+}
+
+impl Usage {
+    pub fn property_names(&self) -> Option<Vec<String>> {
+        Some(self.properties.as_ref()?.iter().map(|(name, _)| name.clone()).collect())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -188,11 +195,11 @@ impl Body {
     pub fn push_input(&mut self, input: &Input<'_>, usage: &Usage) {
         let tape = &mut self.tape;
         let mut row = InputRow { transform: input.transform as u32, doc: tape.next_id(), ..InputRow::default() };
-        if let Some(names) = &usage.properties {
+        if let Some(properties) = &usage.properties {
             let values = tape.open_array();
-            for (bit, name) in names.iter().enumerate() {
+            for (bit, (name, reads)) in properties.iter().enumerate() {
                 if let Some(value) = input.doc.get(name) {
-                    tape.copy(value);
+                    reads.copy(value, tape);
                     row.present |= 1 << bit;
                 }
             }

@@ -78,9 +78,12 @@ impl Worker {
             _ = prlimit(pid, Resource::Fsize, Rlimit { current: bytes, maximum: None });
         };
         let parent = self.server.as_ref().unwrap().pid().to_string();
-        limit(&parent);
-        let children = Command::new("pgrep").args(["-P", &parent, "derivant"]).output().unwrap().stdout;
-        String::from_utf8(children).unwrap().lines().for_each(limit);
+        let mut family = vec![parent];
+        while let Some(member) = family.pop() {
+            limit(&member);
+            let children = Command::new("pgrep").args(["-P", &member, "derivant"]).output().unwrap().stdout;
+            family.extend(String::from_utf8(children).unwrap().lines().map(String::from));
+        }
     }
 
     /// With it goes the member id, so the worker comes back as a stranger.

@@ -105,3 +105,30 @@ fn only_a_catalog_with_python_needs_python() {
     let libraries = String::from_utf8(libraries).unwrap();
     assert!(libraries.contains("libc.so") && !libraries.contains("python"), "{libraries}");
 }
+
+#[test]
+fn children_outlive_their_nursery_and_a_crash_is_seen_behind_a_forked_process() {
+    let module = "import os, time
+def from_in(doc):
+    if doc.get('fork') and not os.fork():
+        time.sleep(600)
+    return {'pid': os.getpid(), 'parent': os.getppid()}
+";
+    let (project, mut count) = (project("any", "", module), 0);
+    let mut family_after = |doc: Value| {
+        project.ingest("ACME/in", &[doc]);
+        let last = eventually("an output", || project.read("ACME/out").get(count).cloned());
+        count += 1;
+        ["pid", "parent"].map(|name| Pid::from_raw(last[name].as_i64().unwrap() as i32).unwrap())
+    };
+    let _worker = project.worker(&[]);
+    let [first, nursery] = family_after(json!({"fork": true}));
+    kill_process(first, Signal::KILL).unwrap();
+    let [second, parent] = family_after(json!({}));
+    assert_eq!((second != first, parent), (true, nursery));
+
+    kill_process(nursery, Signal::KILL).unwrap();
+    assert_eq!(family_after(json!({}))[0], second);
+    kill_process(second, Signal::KILL).unwrap();
+    assert_ne!(family_after(json!({}))[0], second);
+}

@@ -16,18 +16,22 @@ MAX_PROPERTIES = 32
 REFLECTION = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals", "stack"}
 COROUTINE_FLAGS = 0x80 | 0x200
 UNUSED: dict[str, Any] = {"properties": None, "context": False, "state": False, "metadata": False}
+WHOLE: dict[str, Any] = {"properties": [], "items": None}
+# How many steps a value is followed through, from one property, item or name to the next.
+MAX_STEPS = 2000
+MAX_DEPTH = 16
 
 
-def constant_key(use: ast.Name, parents: dict[ast.AST, ast.AST]) -> str | None:
-    """The property in `doc["a"]`, `doc.get("a")` or `"a" in doc`."""
+def constant_key(use: ast.AST, parents: dict[ast.AST, ast.AST]) -> tuple[str, ast.AST] | None:
+    """The property in `doc["a"]`, `doc.get("a")` or `"a" in doc`, and that expression."""
     parent = parents[use]
     match parent, parents.get(parent):
         case ast.Subscript(slice=ast.Constant(str(key)), ctx=ast.Load()), _:
-            return key
-        case ast.Attribute(attr="get"), ast.Call(func=called, args=[ast.Constant(str(key)), *_]) if called is parent:
-            return key
+            return key, parent
+        case ast.Attribute(attr="get"), ast.Call(args=[ast.Constant(str(key)), *_]) as call if call.func is parent:
+            return key, call
         case ast.Compare(left=ast.Constant(str(key)), ops=[ast.In() | ast.NotIn()]), _:
-            return key
+            return key, parent
         case _:
             return None
 
@@ -41,6 +45,7 @@ class Body:
         self.parameters = [parameter.arg for parameter in definition.args.posonlyargs + definition.args.args]
         words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in self.nodes}
         self.reflects = bool(words & REFLECTION)
+        self.steps = 0
 
     def uses(self, name: str) -> list[ast.Name]:
         return [node for node in self.nodes if isinstance(node, ast.Name) and node.id == name]
@@ -62,7 +67,36 @@ class Body:
                 return [self.attribute(doc)]
 
     def shares_names(self) -> bool:
-        return any(isinstance(node, ast.Global | ast.ClassDef) for node in self.nodes)
+        return any(isinstance(node, ast.Global | ast.Nonlocal | ast.ClassDef) for node in self.nodes)
+
+    def readers(self, name: str) -> list[ast.AST]:
+        """The uses of a name that can see its value, which `name += 1` does too."""
+        uses = self.uses(name)
+        return [use for use in uses if isinstance(use.ctx, ast.Load) or isinstance(self.parents[use], ast.AugAssign)]
+
+    def reads(self, values: list[ast.AST], depth: int = 0) -> dict[str, Any]:
+        """What is read of the value that all these expressions give: some properties, parts of each item, or all."""
+        properties: dict[str, list[ast.AST]] = {}
+        items: list[ast.AST] | None = None
+        for value in values:
+            self.steps += 1
+            if self.steps > MAX_STEPS or depth > MAX_DEPTH:
+                return WHOLE
+            match self.parents[value], constant_key(value, self.parents):
+                case _, (key, expression):
+                    properties.setdefault(key, []).append(expression)
+                case ast.Assign(targets=[ast.Name(name)]), _ if not self.shares_names():
+                    values += [use for use in self.readers(name) if use not in values]
+                case (ast.For(target=ast.Name(name)) | ast.comprehension(target=ast.Name(name))) as loop, _ if (
+                    loop.iter is value and not self.shares_names()
+                ):
+                    items = (items or []) + self.readers(name)
+                case _:
+                    return WHOLE
+        return {
+            "properties": [(key, self.reads(uses, depth + 1)) for key, uses in properties.items()],
+            "items": None if items is None else self.reads(items, depth + 1),
+        }
 
 
 class Inspection:
@@ -132,7 +166,7 @@ class Inspection:
         generated = importlib.import_module(self.source.description["types_name"])
         return UNUSED | {"properties": self.fields_read(method, getattr(generated, "Source" + transform["pascal"]))}
 
-    def fields_read(self, method: object, model: Any) -> list[str] | None:
+    def fields_read(self, method: object, model: Any) -> list[tuple[str, Any]] | None:
         """The properties that a method reads, if it does nothing else with its document."""
         definition = self.definition_of(method)
         body = Body(definition) if definition else None
@@ -143,7 +177,7 @@ class Inspection:
             return None
         properties = {str(field.alias or name) for name, field in model.model_fields.items() if name in names}
         # It tells a delete, which may lack required fields, from other documents.
-        return sorted(properties | {"_meta"})
+        return [(name, WHOLE) for name in sorted(properties | {"_meta"})]
 
     def check_shuffle(self, module: Any, name: str | None, place: dict[str, int]) -> dict[str, Any]:
         if name is None:
@@ -210,9 +244,9 @@ class Inspection:
         """Leaves out what the function's text shows that it never looks at."""
         if body.reflects or len(body.parameters) < 1 + usage["context"]:
             return usage
-        keys = dict.fromkeys(constant_key(use, body.parents) for use in body.uses(body.parameters[0]))
-        if None not in keys and len(keys) <= MAX_PROPERTIES:
-            usage["properties"] = list(keys)
+        reads = body.reads(body.readers(body.parameters[0]))
+        if reads is not WHOLE and not reads["items"] and len(reads["properties"]) <= MAX_PROPERTIES:
+            usage["properties"] = reads["properties"]
         if usage["context"]:
             attributes = {body.attribute(use): use.lineno for use in body.uses(body.parameters[1])}
             usage["metadata"] = bool(attributes.keys() - {"state"})

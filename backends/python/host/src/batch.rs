@@ -34,7 +34,7 @@ impl Batch {
 
     /// Prepares for the next transform's documents.
     pub fn expect(&mut self, py: Python<'_>, usage: &Usage) -> PyResult<()> {
-        let selection = usage.properties.as_ref().map(|names| Selection::new(py, names, &mut self.decoder));
+        let selection = usage.property_names().map(|names| Selection::new(py, &names, &mut self.decoder));
         self.selections.push(selection.transpose()?);
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! The child process that runs Python lambdas for a worker.
 //!
 //! It starts Python as the user's own `python` command would, so virtualenvs and `sys.executable` need no special
-//! care, with one more built-in module whose one function answers the worker until it hangs up.
+//! care, with one more built-in module. Its one function forks a child whenever the worker asks, and in that child
+//! answers the worker until it hangs up.
 
 mod batch;
 mod context;
@@ -18,15 +19,13 @@ use derivant_python::wire::{self, Body, Channel, Reply, Request};
 use lifeline::Deadline;
 use pyo3::prelude::*;
 use session::Session;
-use source::Source;
+use source::{Source, script};
 use std::ffi::CString;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::{Arc, OnceLock};
-
-static SOCKET: OnceLock<UnixStream> = OnceLock::new();
+use std::sync::Arc;
 
 /// The arguments are the worker's version and the path of a `python`. Standard input is a socket to the worker.
 pub fn main() -> ExitCode {
@@ -41,14 +40,8 @@ fn start() -> Result<ExitCode> {
         [_, version, python] if version == wire::VERSION => CString::new(python.as_bytes())?,
         _ => bail!("only `derivant` of the same version, {}, can start this program", wire::VERSION),
     };
-    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    // SAFETY: no other thread runs yet. Lambdas must not read the socket, nor pass our libpython on to other programs.
-    unsafe {
-        libc::dup2(std::fs::File::open("/dev/null")?.as_raw_fd(), libc::STDIN_FILENO);
-        std::env::remove_var("LD_PRELOAD");
-    }
-    lifeline::die_with_worker(socket.try_clone()?)?;
-    SOCKET.get_or_init(|| socket);
+    // SAFETY: no other thread runs yet. Lambdas must not pass our libpython on to other programs.
+    unsafe { std::env::remove_var("LD_PRELOAD") };
 
     pyo3::append_to_inittab!(_derivant);
     // The catalog's folder may be read-only, and the current folder is none of Python's business.
@@ -65,13 +58,18 @@ mod _derivant {
 
     #[pyfunction]
     fn serve(py: Python<'_>) -> PyResult<()> {
-        let mut channel = Channel::new(SOCKET.wait().try_clone()?);
+        let loader = script!(py, "loader")?;
+        let descriptor = script!(py, "nursery")?.call_method0("Nursery")?.call_method0("attend")?.extract()?;
+        // SAFETY: the nursery has received this socket, and gives it up.
+        let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
+        lifeline::die_with_worker(socket.try_clone()?)?;
+        let mut channel = Channel::new(socket);
         let (mut session, mut body, mut reply) = (None, Arc::<Body>::default(), Body::default());
         // Without the GIL, so that the module's own threads run meanwhile.
         while let Some(Ok(request)) = Arc::get_mut(&mut body).map(|body| py.detach(|| channel.receive(body))) {
             let outcome = match &mut session {
                 Some(session) => Session::serve(session, &request, &body, &mut reply),
-                None => open(py, request, &body, channel.socket(), &mut session),
+                None => open(&loader, request, &body, channel.socket(), &mut session),
             };
             let head = outcome.unwrap_or_else(|error| match error.is::<derivant_state::StoreFailed>() {
                 true => Reply::StoreFailed(error.root_cause().to_string()),
@@ -88,7 +86,7 @@ mod _derivant {
 }
 
 fn open<'py>(
-    py: Python<'py>,
+    loader: &Bound<'py, PyModule>,
     request: Request,
     body: &Body,
     socket: &UnixStream,
@@ -99,7 +97,7 @@ fn open<'py>(
     };
     // Importing large packages may rightly take longer than a call.
     let deadline = Deadline::new(module.time_limit.max(Limits::default().time) * 4, module, socket)?;
-    let source = Source::new(py, module)?;
+    let source = Source::new(loader.clone(), module)?;
     deadline.watch("loading the module", || {
         *session = Some(match request {
             Request::Open(module, shard) => Session::shard(source, &module, shard, body, socket)?,

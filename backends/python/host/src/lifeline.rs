@@ -14,7 +14,7 @@ use std::time::Duration;
 
 /// Ends the process and any that its lambdas started, with no clean-up: stores are made to survive that.
 pub fn die() -> ! {
-    // SAFETY: plain system calls. The worker made this process the leader of a group of its own.
+    // SAFETY: plain system calls. The nursery made this process the leader of a group of its own.
     unsafe {
         libc::kill(-libc::getpid(), libc::SIGKILL);
         libc::_exit(1)

@@ -77,7 +77,7 @@ impl<'py> Session<'py> {
         }
         if module.is_class {
             let classes = script!(session.py, "classes")?;
-            let properties: Vec<_> = shard.lambdas.iter().map(|usage| usage.properties.clone()).collect();
+            let properties: Vec<_> = shard.lambdas.iter().map(Usage::property_names).collect();
             let runner = classes.call_method1("Runner", (&session.source.object, &session.module, properties))?;
             session.runner = Some(runner);
         } else {

@@ -28,8 +28,8 @@ pub struct Source<'py> {
 }
 
 impl<'py> Source<'py> {
-    pub fn new(py: Python<'py>, module: &Module) -> Result<Self> {
-        let loader = script!(py, "loader")?;
+    pub fn new(loader: Bound<'py, PyModule>, module: &Module) -> Result<Self> {
+        let py = loader.py();
         loader.call_method0("settle")?;
         let description = Decoder::default().value(py, Doc::from(&serde_json::to_value(module)?).root())?;
         Ok(Self { object: loader.call_method1("Source", (description,))?, loader })

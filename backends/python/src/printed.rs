@@ -1,0 +1,41 @@
+//! What a Python process prints goes to the log, and its last lines are kept to explain its death.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read};
+use std::sync::mpsc;
+use std::time::Duration;
+
+/// Longer lines are logged in pieces.
+const LINE_BYTES: u64 = 16 << 10;
+const KEPT_LINES: usize = 200;
+/// How long a process gets to close its store and finish printing.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Printed(mpsc::Receiver<VecDeque<String>>);
+
+impl Printed {
+    pub fn relay(task: &str) -> io::Result<(Self, PipeWriter)> {
+        let ((printed, print_end), (send_tail, tail), task) = (io::pipe()?, mpsc::channel(), task.to_owned());
+        std::thread::Builder::new().name("python-log".into()).spawn(move || send_tail.send(log(printed, &task)))?;
+        Ok((Self(tail), print_end))
+    }
+
+    /// Waits for the pipe to close.
+    pub fn tail(&self) -> VecDeque<String> {
+        self.0.recv_timeout(GRACE).unwrap_or_default()
+    }
+}
+
+fn log(printed: PipeReader, task: &str) -> VecDeque<String> {
+    let (mut printed, mut line, mut tail) = (BufReader::new(printed), Vec::new(), VecDeque::new());
+    while printed.by_ref().take(LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
+        tracing::info!(task, "{text}");
+        if tail.len() == KEPT_LINES {
+            tail.pop_front();
+        }
+        tail.push_back(text);
+        line.clear();
+    }
+    tail
+}
