@@ -341,7 +341,12 @@ impl Table {
         }
         let mut bytes = 0;
         for change in [Change::Delete, Change::Upsert, Change::Insert] {
-            let rows: Vec<_> = rows.iter().filter(|row| self.change(row) == Some(change)).collect();
+            let mut rows: Vec<_> = rows.iter().filter(|row| self.change(row) == Some(change)).collect();
+            if self.key.is_some() {
+                // In about the order of the index, each of its pages is visited once. A longer number is a greater one.
+                let digits = |key: &[u8]| key.iter().take_while(|byte| byte.is_ascii_digit()).count();
+                rows.sort_by_cached_key(|row| row.key.map(|key| (digits(key), key)));
+            }
             if !rows.is_empty() {
                 bytes += database.write(&self.name, change, &mut self.layout, &rows)?;
             }

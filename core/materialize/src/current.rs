@@ -76,6 +76,14 @@ impl Current {
         slot
     }
 
+    /// As [`Current::insert`], with a live and valid value that is to be among the rows.
+    pub fn insert_reduced(&mut self, key: &[u8], value: Value<'_>) {
+        let slot = self.insert(key);
+        let entry = &mut self.entries[slot];
+        entry.changed = true;
+        self.document_bytes += entry.doc.insert(value.into()).size();
+    }
+
     pub fn restore(&mut self, slot: usize, stored: Stored<'_>) -> Result<()> {
         let entry = &mut self.entries[slot];
         entry.replaces = true;

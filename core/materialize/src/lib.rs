@@ -9,6 +9,7 @@ mod mask;
 mod processor;
 mod reason;
 mod record;
+mod runs;
 mod selection;
 mod shelf;
 mod sink;

@@ -6,11 +6,11 @@ use crate::field::{Updates, group_key};
 use crate::sink::{Row, Sink};
 use derivant_catalog::Materialization;
 use derivant_lambda::{Fault, Input};
-use derivant_runtime::{Destination, Outbox, Processor, Redo};
+use derivant_runtime::{Destination, Outbox, Processor, Redo, ShardContext};
 use derivant_state::Store;
 
-/// What one shard may hold before its transaction ends.
-const MAX_HELD_BYTES: usize = 8 << 20;
+/// What a task's shards may hold before their transactions end. None gets less than a quarter.
+const MAX_HELD_BYTES: usize = 32 << 20;
 /// The bytes of stored documents that one load should bring, going by the size of earlier ones.
 const LOAD_BYTES: usize = 4 << 20;
 
@@ -24,6 +24,7 @@ pub(crate) struct Materializer<S> {
     sink: S,
     /// By binding.
     held: Vec<Held>,
+    max_held: usize,
     /// By input of the current call, as far as they are known.
     slots: Vec<usize>,
     /// How many keys the next load may ask for. It starts low, since nothing says how large their documents are.
@@ -33,7 +34,7 @@ pub(crate) struct Materializer<S> {
 }
 
 impl<S: Sink> Materializer<S> {
-    pub fn new(materialization: &Materialization, sink: S, careful: bool) -> Self {
+    pub fn new(materialization: &Materialization, sink: S, shard: &ShardContext) -> Self {
         let held = materialization.bindings.iter().enumerate().map(|(index, binding)| {
             let schema = &binding.source.collection.read_schema;
             match (Updates::of(&materialization.endpoint, binding), group_key(binding)) {
@@ -42,7 +43,8 @@ impl<S: Sink> Materializer<S> {
                 _ => Held::Append(Appended::default()),
             }
         });
-        Self { held: held.collect(), sink, slots: Vec::new(), load_limit: 64, careful }
+        let max_held = MAX_HELD_BYTES / shard.count.clamp(1, 4) as usize;
+        Self { held: held.collect(), max_held, sink, slots: Vec::new(), load_limit: 64, careful: shard.careful }
     }
 
     /// Finds the slots of the next inputs, and loads the keys that are new to this transaction.
@@ -146,7 +148,7 @@ impl<S: Sink> Processor for Materializer<S> {
     }
 
     fn is_full(&self) -> bool {
-        self.size() > MAX_HELD_BYTES
+        self.size() > self.max_held
     }
 
     fn finish(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {

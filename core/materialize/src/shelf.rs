@@ -118,9 +118,4 @@ impl Shelf {
         row.doc.write(&mut self.value);
         store.put(&self.key, &self.value);
     }
-
-    /// Visits each value's JSON text, while `visit` returns true.
-    pub fn scan(&self, store: &mut KeyedStore, mut visit: impl FnMut(&[u8]) -> bool) -> Result<()> {
-        store.scan_from(&self.prefix, &self.prefix, |_, value| visit(&value[1..]))
-    }
 }

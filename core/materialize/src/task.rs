@@ -15,7 +15,7 @@ struct Sinks<F> {
 
 impl<S: Sink + 'static, F: Fn(&ShardContext) -> Result<S, Fault> + Send + Sync> Work for Sinks<F> {
     fn open(&self, shard: &ShardContext) -> Result<Box<dyn Processor>, Fault> {
-        Ok(Box::new(Materializer::new(&self.materialization, (self.open)(shard)?, shard.careful)))
+        Ok(Box::new(Materializer::new(&self.materialization, (self.open)(shard)?, shard)))
     }
 }
 

@@ -1,156 +1,91 @@
-//! A collection's current values in key order, in bounded memory: reduced as the `kafka` endpoint does it, against a
-//! store in a temporary folder, and then sorted in runs.
+//! A collection's current values in key order, in bounded memory. They are reduced as they come until they outgrow
+//! it. Then they become the first run of a sort on disk, later documents follow as they are, and the merge reduces.
 
 use crate::current::Current;
-use crate::shelf::Shelf;
+use crate::runs::{Runs, sorted};
+use crate::sink::Row;
 use anyhow::{Context, Error, Result};
 use derivant_catalog::Collection;
-use derivant_doc::{Doc, Id, Key, Tape, Value};
-use derivant_state::{KeyedStore, Store};
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Seek, Split, Write};
+use derivant_doc::{Id, Key, Tape, Value};
 use std::sync::Arc;
-use tempfile::TempDir;
 
-/// Past this many bytes, values spill to disk.
-const BUDGET: usize = 256 << 20;
+const BUDGET: usize = 128 << 20;
 
 pub struct Totals {
     collection: Arc<Collection>,
     current: Current,
-    shelf: Shelf,
-    /// Opened once the values outgrow memory.
-    spilled: Option<(KeyedStore, TempDir)>,
+    runs: Runs,
+    /// The documents of the next run.
+    tape: Tape,
+    waiting: Vec<Id>,
     key: Vec<u8>,
     pub(crate) budget: usize,
 }
 
 impl Totals {
     pub fn new(collection: Arc<Collection>) -> Self {
-        let (current, shelf) = (Current::new(collection.read_schema.clone()), Shelf::new("", 0, true));
-        Self { collection, current, shelf, spilled: None, key: Vec::new(), budget: BUDGET }
+        let (current, (runs, tape, waiting, key)) = (Current::new(collection.read_schema.clone()), Default::default());
+        Self { collection, current, runs, tape, waiting, key, budget: BUDGET }
     }
 
     /// Takes the collection's valid documents, in order.
     pub fn add(&mut self, doc: Value<'_>) -> Result<()> {
-        let Collection { name, key, .. } = &*self.collection;
-        self.key.clear();
-        key.as_ref().with_context(|| format!("`{name}` has no key to reduce by"))?.write(doc, &mut self.key);
-        let slot = match self.current.find(&self.key) {
-            Some(slot) => slot,
-            None => self.load()?,
-        };
-        let reduced = self.current.reduce(slot, doc, 0, |_| Ok(())).map_err(Error::msg);
-        reduced.with_context(|| format!("key `{:.200}` cannot be reduced", String::from_utf8_lossy(&self.key)))?;
-        if self.current.size() > self.budget { self.spill() } else { Ok(()) }
-    }
-
-    fn load(&mut self) -> Result<usize> {
-        let (slot, mut restored) = (self.current.insert(&self.key), Ok(()));
-        if let Some((store, _)) = &mut self.spilled {
-            let key = [&self.key[..]].into_iter();
-            self.shelf.load(store, key, &mut |_, stored| restored = self.current.restore(slot, stored))?;
-        }
-        restored.map(|()| slot)
-    }
-
-    fn spill(&mut self) -> Result<()> {
-        let (store, _) = match &mut self.spilled {
-            Some(spilled) => spilled,
-            None => {
-                let dir = TempDir::new().context("cannot make a temporary folder")?;
-                self.spilled.insert((KeyedStore::open(Some(dir.path()))?, dir))
+        let Collection { name, key, read_schema, .. } = &*self.collection;
+        let key = key.as_ref().with_context(|| format!("`{name}` has no key to reduce by"))?;
+        if self.runs.is_empty() {
+            self.key.clear();
+            key.write(doc, &mut self.key);
+            reduce(&mut self.current, &self.key, doc)?;
+            if self.current.size() > self.budget {
+                self.runs.add(key, live(&self.current.rows()?))?;
+                self.current = Current::new(read_schema.clone());
             }
-        };
-        self.current.rows()?.iter().for_each(|row| self.shelf.save(store, row));
-        self.current.clear();
-        store.commit(b"spilled")
+        } else {
+            self.waiting.push(self.tape.copy(doc));
+            if self.tape.size() > self.budget {
+                self.runs.add(key, self.waiting.drain(..).map(|id| self.tape.get(id)))?;
+                self.tape.clear();
+            }
+        }
+        Ok(())
     }
 
     /// Emits the value of each live key.
     pub fn finish(mut self, mut emit: impl FnMut(Value<'_>) -> Result<()>) -> Result<()> {
-        let Some(key) = self.collection.key.clone() else { return Ok(()) };
-        if self.spilled.is_some() {
-            self.spill()?;
+        let Some(key) = &self.collection.key else { return Ok(()) };
+        if self.runs.is_empty() {
+            return sorted(key, live(&self.current.rows()?)).try_for_each(emit);
         }
-        let Some((store, _)) = &mut self.spilled else {
-            let mut rows = self.current.rows()?;
-            rows.sort_unstable_by(|left, right| key.compare(left.doc, right.doc));
-            return rows.iter().filter(|row| !row.deleted).try_for_each(|row| emit(row.doc));
-        };
+        self.runs.add(key, self.waiting.iter().map(|&id| self.tape.get(id)))?;
+        merge(self.runs, key, &mut self.current, &mut emit)
+    }
+}
 
-        let mut sorter = Sorter { key: &key, tape: Tape::default(), docs: Vec::new(), runs: BinaryHeap::new() };
-        let mut pushed = Ok(());
-        self.shelf.scan(store, |json| {
-            pushed = sorter.push(json, self.budget);
-            pushed.is_ok()
-        })?;
-        pushed?;
-        sorter.end_run()?;
-        while let Some(run) = sorter.runs.pop() {
-            emit(run.first.root())?;
-            sorter.runs.extend(Run::read(&key, run.rest)?);
+/// `current` holds one key at a time.
+fn merge(runs: Runs, key: &Key, current: &mut Current, emit: &mut impl FnMut(Value<'_>) -> Result<()>) -> Result<()> {
+    let mut bytes = Vec::new();
+    runs.merge(key, |run, doc| {
+        bytes.clear();
+        key.write(doc, &mut bytes);
+        if current.find(&bytes).is_none() {
+            live(&current.rows()?).try_for_each(&mut *emit)?;
+            current.clear();
         }
+        if run > 0 {
+            return reduce(current, &bytes, doc);
+        }
+        current.insert_reduced(&bytes, doc);
         Ok(())
-    }
+    })?;
+    live(&current.rows()?).try_for_each(emit)
 }
 
-struct Sorter<'a> {
-    key: &'a Key,
-    tape: Tape,
-    docs: Vec<Id>,
-    runs: BinaryHeap<Run<'a>>,
+fn reduce(current: &mut Current, key: &[u8], doc: Value<'_>) -> Result<()> {
+    let slot = current.find(key).unwrap_or_else(|| current.insert(key));
+    let reduced = current.reduce(slot, doc, 0, |_| Ok(())).map_err(Error::msg);
+    reduced.with_context(|| format!("key `{:.200}` cannot be reduced", String::from_utf8_lossy(key)))
 }
 
-impl Sorter<'_> {
-    fn push(&mut self, json: &[u8], budget: usize) -> Result<()> {
-        self.docs.push(self.tape.parse(json)?);
-        if self.tape.size() > budget { self.end_run() } else { Ok(()) }
-    }
-
-    fn end_run(&mut self) -> Result<()> {
-        self.docs.sort_unstable_by(|&left, &right| self.key.compare(self.tape.get(left), self.tape.get(right)));
-        let mut file = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
-        self.docs.drain(..).try_for_each(|doc| writeln!(file, "{}", self.tape.get(doc)))?;
-        self.tape.clear();
-        let mut file = file.into_inner()?;
-        file.rewind()?;
-        self.runs.extend(Run::read(self.key, BufReader::new(file).split(b'\n'))?);
-        Ok(())
-    }
+fn live<'a>(rows: &[Row<'a>]) -> impl Iterator<Item = Value<'a>> {
+    rows.iter().filter(|row| !row.deleted).map(|row| row.doc)
 }
-
-/// Sorted documents. The run with the least first key is the greatest, and so tops the heap.
-struct Run<'a> {
-    key: &'a Key,
-    first: Doc,
-    rest: Split<BufReader<File>>,
-}
-
-impl<'a> Run<'a> {
-    fn read(key: &'a Key, mut rest: Split<BufReader<File>>) -> Result<Option<Self>> {
-        rest.next().map(|line| Ok(Self { key, first: Doc::parse(&line?)?, rest })).transpose()
-    }
-}
-
-impl Ord for Run<'_> {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.key.compare(other.first.root(), self.first.root())
-    }
-}
-
-impl PartialOrd for Run<'_> {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Run<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Run<'_> {}
