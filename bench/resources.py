@@ -57,8 +57,8 @@ def idle(cluster: Cluster, language: str, seconds: float, scratch: Path) -> None
         with Process(engines.worker(spec, cluster.brokers, output, scratch / output), scratch / "log") as worker:
             for topic in topics:
                 worker.run_until(lambda topic=topic: cluster.digest("dedup", topic) == expected("dedup", IDLE_BIDS))
-            # Stores are saved up to two seconds after a commit.
-            time.sleep(3)
+            # A shard counts as idle, and frees its buffers, after five seconds.
+            time.sleep(8)
             before = worker.cpu_seconds()
             time.sleep(seconds)
             share = (worker.cpu_seconds() - before) / seconds

@@ -76,7 +76,8 @@ def main() -> None:
             run_once(cluster, engine, workload, round(options.events * workload.scale))
             print(f"{engine} {workload.name}: right")
         return
-    for engine, workload in pairs * options.repeats:
+    # A workload's repeats come together, so that its input stays in the broker's page cache for all engines alike.
+    for engine, workload in sorted(pairs * options.repeats, key=lambda pair: options.workloads.index(pair[1].name)):
         results.append(steady_state(cluster, engine, workload, options.events))
         print(json.dumps(asdict(results[-1])), file=sys.stderr)
     print_table(results, "CPU µs per event", "cpu_micros", ".2f")

@@ -6,6 +6,7 @@ mod commands;
 mod console;
 mod destinations;
 mod health;
+mod memory;
 mod progress;
 mod published;
 mod server;
@@ -18,10 +19,6 @@ mod toolchain;
 use clap::Parser;
 use std::io::Write;
 use std::sync::LazyLock;
-
-// It replaces C's `malloc` too, which librdkafka and SQLite call for each record.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 static VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{} (JavaScript engine: {})", env!("CARGO_PKG_VERSION"), derivant_typescript::ENGINE));
@@ -37,9 +34,7 @@ struct Cli {
 }
 
 fn main() {
-    // Freed memory is otherwise kept for a second, in which a busy worker frees a hundred megabytes.
-    // SAFETY: it sets a number, before any other thread has started.
-    unsafe { mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, 100) };
+    memory::configure();
     let Cli { command, flags } = Cli::parse();
     let outcome = settings::Settings::load(flags).and_then(|settings| command.run(&session::Session::new(settings)?));
     let outcome = outcome.and(std::io::stdout().flush().map_err(Into::into));

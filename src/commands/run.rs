@@ -1,5 +1,6 @@
 //! `derivant run`
 
+use crate::memory::ReleaseWhenResting;
 use crate::progress::Progress;
 use crate::published::Follower;
 use crate::server::{self, Server};
@@ -56,7 +57,11 @@ pub fn run(session: &Session, args: &Args) -> Result<()> {
         stores: Some(data_dir.join("state").join(site.log.id()).join(&settings.namespace)),
         bounded: args.until_caught_up,
         eager: args.until_caught_up,
-        observer: Arc::new(vec![progress.clone() as Arc<dyn Observer>, telemetry.clone()]),
+        observer: Arc::new(vec![
+            progress.clone() as Arc<dyn Observer>,
+            telemetry.clone(),
+            Arc::new(ReleaseWhenResting),
+        ]),
     };
     let follower = args.published.then(|| persevere(should_give_up, || Follower::start(session, &site, &running)));
     let mut follower = follower.transpose()?;

@@ -1,6 +1,6 @@
 //! One suite of behaviours, run in each language and form, that must give identical documents.
 
-use crate::harness::Project;
+use crate::harness::{Project, eventually_eq};
 use derivant_doc::Doc;
 use serde_json::json;
 
@@ -164,4 +164,28 @@ fn state_lasts_across_restarts_and_failures_are_undone() {
     let second = "{\"k\":\"a\",\"add\":4}\n{\"k\":\"b\",\"add\":228930314431312345}";
     let expected = [1, 228_930_314_431_312_345_i64, 3, 7, 457_860_628_862_624_690].map(|n| json!({"n": n}).to_string());
     assert_all_give(code, &[first, second], &expected.join("\n"), 2);
+}
+
+#[test]
+fn a_shard_that_has_rested_goes_on_with_its_state() {
+    let workers = FORMS.map(|form| {
+        let project = Project::embedded();
+        let derive = form.install(
+            &project,
+            "CREATE TABLE state (k PRIMARY KEY, n);",
+            "INSERT INTO state VALUES ($k, 1) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n",
+            "put((get() or 0) + 1)\nyield {'n': get()}",
+            "put((get() ?? 0) + 1); return [{ n: get() }];",
+        );
+        let output = format!("derive: {{{derive}, shards: {{count: 1}}}}");
+        project.write("flow.yaml", &format!("collections: {{ACME/in: {{}}, ACME/out: {{{output}}}}}"));
+        (project.worker(&[]), project)
+    });
+    for (pause, expected) in [(0, json!([{"n": 1}])), (6, json!([{"n": 1}, {"n": 2}]))] {
+        std::thread::sleep(std::time::Duration::from_secs(pause));
+        for (_, project) in &workers {
+            project.ingest("ACME/in", &[json!({"k": "a"})]);
+            eventually_eq(|| json!(project.read("ACME/out")), expected.clone());
+        }
+    }
 }

@@ -201,6 +201,11 @@ impl Engine {
         Ok(())
     }
 
+    pub fn collect_garbage(&mut self) {
+        let _entered = Entered::new(&mut self.runtime);
+        self.runtime.v8_isolate().low_memory_notification();
+    }
+
     /// The index of the input that the last call was working on when it ended.
     pub fn progress(&self) -> usize {
         self.watchdog.progress().load(Relaxed) as usize

@@ -105,6 +105,10 @@ impl Instance for ModuleInstance {
         self.program.stateful.contains(&true).then_some(self)
     }
 
+    fn rest(&mut self) {
+        self.engine.collect_garbage();
+    }
+
     fn reset(&mut self) -> Result<(), Fault> {
         if self.program.is_class { self.ask("reset", &[], "`reset`").map(drop) } else { Ok(()) }
     }

@@ -87,6 +87,9 @@ pub trait Instance {
     /// `None` if no lambda is stateful, so that there is never anything to undo.
     fn undo(&mut self) -> Option<&mut dyn Undo>;
 
+    /// Frees what memory it can, between transactions.
+    fn rest(&mut self) {}
+
     /// Tells a class that a catalog test has ended.
     fn reset(&mut self) -> Result<(), Fault> {
         Ok(())

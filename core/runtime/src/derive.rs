@@ -190,6 +190,12 @@ impl Processor for Deriver {
         self.results.combiner.size() > COMBINER_BYTES
     }
 
+    fn rest(&mut self) {
+        self.outputs = Outputs::default();
+        self.results.combiner.shrink();
+        self.instance.rest();
+    }
+
     fn finish(&mut self, outbox: &mut Outbox) -> Result<(), Fault> {
         self.outputs.clear();
         self.instance.flush(&mut self.outputs).map_err(blameless)?;

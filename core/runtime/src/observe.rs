@@ -8,6 +8,9 @@ pub trait Observer: Send + Sync {
     fn committed(&self, _task: &str, _shard: u32, _transaction: &Committed) {}
 
     fn stopped(&self, _task: &str, _shard: u32, _message: &str) {}
+
+    /// Called on the thread of a shard that has gone idle, once it has freed its buffers.
+    fn resting(&self) {}
 }
 
 impl Observer for () {}
@@ -19,6 +22,10 @@ impl Observer for Vec<std::sync::Arc<dyn Observer>> {
 
     fn stopped(&self, task: &str, shard: u32, message: &str) {
         self.iter().for_each(|observer| observer.stopped(task, shard, message));
+    }
+
+    fn resting(&self) {
+        self.iter().for_each(|observer| observer.resting());
     }
 }
 

@@ -57,6 +57,11 @@ impl Outbox {
         self.dead_letters.clear();
     }
 
+    pub(crate) fn shrink(&mut self) {
+        let empty = self.outlets.iter_mut().flat_map(|(_, partitions)| partitions).filter(|records| records.is_empty());
+        empty.for_each(|records| *records = Records::default());
+    }
+
     /// Adds the records to the producer's transaction.
     pub fn send(&self, producer: &mut dyn Producer) -> Result<(), LogError> {
         self.filled().try_for_each(|(topic, partition, records)| producer.send(topic, partition, records))

@@ -274,6 +274,9 @@ pub trait Processor {
         false
     }
 
+    /// Frees what memory it can. Called between transactions, when no record has come for a while.
+    fn rest(&mut self) {}
+
     /// Ends the transaction's work.
     fn finish(&mut self, outbox: &mut Outbox) -> Result<(), Fault>;
 }

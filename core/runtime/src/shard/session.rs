@@ -24,6 +24,10 @@ const PULL_INTERVAL: Duration = Duration::from_millis(200);
 /// A long backlog still shows results, and loses little work to a crash.
 const LONGEST_TRANSACTION: Duration = Duration::from_secs(5);
 
+/// A shard that has had no record for this long frees what memory it can, but not again within [`REST_INTERVAL`].
+const QUIET: Duration = Duration::from_secs(5);
+const REST_INTERVAL: Duration = Duration::from_secs(60);
+
 /// Changed state is held in memory until the commit, and each input may change some.
 const STATEFUL_INPUTS: u64 = 30_000;
 
@@ -170,13 +174,14 @@ impl<'a> Session<'a> {
         let shard = self.shard;
         let mut intakes = Intake::for_each_feed(&shard.site, &shard.admitted.reading)?;
         let (mut behind, mut is_placed) = (false, false);
+        let (mut has_rested, mut next_rest) = (false, Instant::now());
         loop {
             let now = Instant::now();
             let deadline = self.deadline(behind, now);
             let delivery = select_biased! {
                 recv(shard.leave) -> _ => return Ok(End::Leaving),
                 recv(views) -> delivery => Some(delivery.map_err(|_| Trouble::Passing(anyhow!("its reader has gone")))?),
-                default(deadline.saturating_duration_since(now).min(PROGRESS_INTERVAL * 5)) => None,
+                default(deadline.saturating_duration_since(now).min(QUIET)) => None,
             };
             match delivery {
                 Some(Err(why)) => {
@@ -184,6 +189,7 @@ impl<'a> Session<'a> {
                 }
                 Some(Ok(view)) => {
                     behind = view.behind;
+                    has_rested &= view.picks.is_empty();
                     if !std::mem::replace(&mut is_placed, true) {
                         shard.report(|status| status.is_placed = true);
                     }
@@ -195,9 +201,21 @@ impl<'a> Session<'a> {
                     }
                 }
                 None if Instant::now() >= deadline => self.commit()?,
-                None => shard.status.lock().last_seen = Instant::now(),
+                None => {
+                    shard.status.lock().last_seen = Instant::now();
+                    if !has_rested && now >= next_rest && self.transaction.opened.is_none() {
+                        self.rest();
+                        (has_rested, next_rest) = (true, now + REST_INTERVAL);
+                    }
+                }
             }
         }
+    }
+
+    fn rest(&mut self) {
+        self.outbox.shrink();
+        self.processor.rest();
+        self.shard.observer.resting();
     }
 
     /// When to commit if no view comes first: at once when idle, and a little later when more is on its way.
