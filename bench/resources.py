@@ -58,7 +58,7 @@ def idle(cluster: Cluster, language: str, seconds: float, scratch: Path) -> None
             for topic in topics:
                 worker.run_until(lambda topic=topic: cluster.digest("dedup", topic) == expected("dedup", IDLE_BIDS))
             # A shard counts as idle, and frees its buffers, after five seconds.
-            time.sleep(8)
+            time.sleep(10)
             before = worker.cpu_seconds()
             time.sleep(seconds)
             share = (worker.cpu_seconds() - before) / seconds

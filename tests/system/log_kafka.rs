@@ -82,6 +82,21 @@ fn a_partition_that_is_not_polled_holds_up_no_other() {
 }
 
 #[test]
+fn a_consumer_keeps_its_place_through_a_calm_and_the_backlog_after_it() {
+    let log = connect();
+    let (name, mut producer) = (topic(&log, 2, &[]), producer(&log));
+    let (mut reader, mut end) = (Reader::new(&log, &name, &[(0, 0), (1, 0)]), 0);
+    for (pause, count) in [(0, 3), (6, 3), (0, 20_000), (0, 3)] {
+        std::thread::sleep(Duration::from_secs(pause));
+        let sent = records((end..end + count).map(|index| format!("{index:01000}")));
+        producer.send(&name, 0, &sent).unwrap();
+        end = producer.commit().unwrap().last_offset.unwrap() + 1;
+        assert!(texts(&reader.until(0, end).unwrap()) == texts(&sent));
+    }
+    assert!(reader.until(1, 0).unwrap().is_empty());
+}
+
+#[test]
 fn batches_shrink_to_fit_a_strict_topic() {
     let (log, name) = (connect(), unique());
     kafka::create_topic(&name, 1, &[("max.message.bytes", "2000")]);

@@ -12,14 +12,26 @@ use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaRespErr as Status, RDKafka
 use rdkafka::{Offset, TopicPartitionList, bindings as ffi};
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Of values waiting in all queues. A queue may pass its share by one fetch.
 const BUFFER_BYTES: usize = 8 << 20;
+/// A batch and its parsed documents should stay in the processor's cache.
+const POLL_BYTES: usize = 256 << 10;
 const POLL_RECORDS: usize = 1024;
 /// Records taken in one call. A small first chunk shows how large they are.
 const CHUNK: usize = 256;
 const FIRST_CHUNK: usize = 8;
+/// librdkafka keeps hundreds of bytes beside each record, so a small one counts as this large.
+const LEAST_RECORD_BYTES: usize = 512;
+pub const ERROR_BACKOFF: Duration = Duration::from_millis(50);
+
+/// For a fetch that finds nothing.
+#[derive(Clone, Copy, Debug)]
+pub enum Wait {
+    Short,
+    Long,
+}
 
 pub struct KafkaConsumer {
     partitions: Vec<Partition>,
@@ -28,7 +40,7 @@ pub struct KafkaConsumer {
     /// Boxed because the queues point to it.
     wake: Box<Signal>,
     name: CString,
-    poll_bytes: usize,
+    queue_bytes: usize,
     started: Instant,
 }
 
@@ -38,20 +50,24 @@ struct Partition {
     /// This partition alone, for asking its position.
     list: TopicPartitionList,
     polled: Polled,
+    /// Bytes that are estimated to lie past what was polled.
+    unread: usize,
     /// Given once the records before it have been, and from then on.
     error: Option<LogError>,
 }
 
 impl KafkaConsumer {
-    pub fn new(settings: &Settings, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Self> {
+    pub fn new(settings: &Settings, topic: &str, starts: &[(u32, i64)], wait: Wait, wake: Signal) -> Result<Self> {
         let share = BUFFER_BYTES / starts.len().max(1);
-        let queue_kilobytes = (share.clamp(32 << 10, 8 << 20) >> 10).to_string();
+        let queue_bytes = share.max(64 << 10);
         // Fetches are counted before they are decompressed. Below the size of a batch, each brings only one partition.
         let fetch_bytes = (share / 8).clamp(128 << 10, 1 << 20).to_string();
-        // librdkafka keeps hundreds of bytes beside each record, so small ones are limited by their number.
-        let queue_records = (share / 512).clamp(128, 16_384).to_string();
         // Each look at the full queues costs by their number.
-        let queue_backoff_ms = (starts.len() / 8).clamp(5, 50).to_string();
+        let queue_backoff_ms = (starts.len() / 8).clamp(5, 50);
+        let wait_ms = match wait {
+            Wait::Short => queue_backoff_ms,
+            Wait::Long => 250,
+        };
         let own = [
             ("isolation.level", "read_committed"),
             ("check.crcs", "true"),
@@ -59,27 +75,34 @@ impl KafkaConsumer {
             ("auto.offset.reset", "error"),
             ("auto.commit.enable", "false"),
             ("enable.auto.offset.store", "false"),
-            ("queued.max.messages.kbytes", &queue_kilobytes),
-            ("queued.min.messages", &queue_records),
+            ("queued.max.messages.kbytes", &(queue_bytes >> 10).to_string()),
+            ("queued.min.messages", &(queue_bytes / LEAST_RECORD_BYTES).to_string()),
             ("max.partition.fetch.bytes", &fetch_bytes),
             ("fetch.max.bytes", "4194304"),
-            // A broker has one fetch at a time, so waiting for idle partitions delays one whose queue has just drained.
-            ("fetch.wait.max.ms", "100"),
-            ("fetch.queue.backoff.ms", &queue_backoff_ms),
-            ("fetch.error.backoff.ms", "50"),
+            ("fetch.wait.max.ms", &wait_ms.to_string()),
+            ("fetch.queue.backoff.ms", &queue_backoff_ms.to_string()),
+            ("fetch.error.backoff.ms", &ERROR_BACKOFF.as_millis().to_string()),
         ];
         let (name, started, on_event) = (c_string(topic)?, Instant::now(), wake.clone());
         let client = Client::new(RDKafkaType::RD_KAFKA_CONSUMER, settings, &own, move |_| on_event.raise())?;
         let failed = |failure: Failure| failure.during(format_args!("read topic `{topic}`"));
         let handle = client.open_topic(topic).map_err(|failure| failed(client.explain(failure)))?;
-        // A batch and its parsed documents should stay in the processor's cache.
-        let poll_bytes = share.clamp(32 << 10, 256 << 10);
         let mut consumer =
-            Self { partitions: Vec::new(), topic: handle, client, wake: Box::new(wake), name, poll_bytes, started };
+            Self { partitions: Vec::new(), topic: handle, client, wake: Box::new(wake), name, queue_bytes, started };
         for &(number, offset) in starts {
             consumer.start(topic, number, offset).map_err(failed)?;
         }
         Ok(consumer)
+    }
+
+    /// Where another consumer would go on from. `None` if there is an error to report first.
+    pub fn positions(&self) -> Option<Vec<(u32, i64)>> {
+        self.partitions.iter().map(|it| it.error.is_none().then_some((it.number as u32, it.polled.next))).collect()
+    }
+
+    /// Whether the partition has more than its queue holds, and others whose fetches could hold it up.
+    pub fn has_backlog(&self, index: usize) -> bool {
+        self.partitions.len() > 1 && self.partitions[index].unread > self.queue_bytes
     }
 
     fn start(&mut self, topic: &str, number: u32, offset: i64) -> Outcome {
@@ -97,7 +120,7 @@ impl KafkaConsumer {
         }
         let list = admin::offset_list(topic, [(number, Offset::Invalid)]);
         let polled = Polled { next: offset, at_end: false };
-        self.partitions.push(Partition { number: number as i32, queue, list, polled, error: None });
+        self.partitions.push(Partition { number: number as i32, queue, list, polled, unread: 0, error: None });
         Ok(())
     }
 }
@@ -110,7 +133,10 @@ impl Consumer for KafkaConsumer {
         };
         if partition.error.is_none() {
             let outcome = match partition.waiting() > 0 {
-                true => partition.take(self.poll_bytes, into).map(|()| partition.settle(&self.client, &self.name)),
+                true => partition.take(POLL_BYTES.min(self.queue_bytes / 2), into).map(|()| {
+                    let record_bytes = LEAST_RECORD_BYTES.max(into.size() / into.len().max(1));
+                    partition.unread = partition.settle(&self.client, &self.name).saturating_mul(record_bytes);
+                }),
                 false => self.client.trouble(self.started).filter(Failure::is_refused_connection).map_or(Ok(()), Err),
             };
             partition.error = outcome.err().map(|failure| failed(failure, partition.number));
@@ -196,7 +222,8 @@ impl Partition {
 
     /// Passes markers, and finds the end without waiting for the EOF event, which comes a whole fetch later.
     /// Only behind an open transaction, where the high watermark is not the end, is that event needed.
-    fn settle(&mut self, client: &Client, topic: &CStr) {
+    /// Returns how many offsets are left.
+    fn settle(&mut self, client: &Client, topic: &CStr) -> usize {
         let (mut low, mut high) = (-1, -1);
         // SAFETY: the client and list are live. Both calls read what the client already knows.
         let position = unsafe {
@@ -208,6 +235,7 @@ impl Partition {
             self.polled = Polled { next: position, at_end: false };
         }
         self.polled.at_end |= high >= 0 && self.polled.next >= high;
+        (high - self.polled.next).max(0) as usize
     }
 }
 

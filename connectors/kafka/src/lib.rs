@@ -7,6 +7,7 @@ mod deliveries;
 mod failure;
 mod lease;
 mod native;
+mod pace;
 mod producer;
 mod progress;
 mod settings;
@@ -202,7 +203,7 @@ impl Log for KafkaLog {
     }
 
     fn consumer(&self, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Box<dyn Consumer>> {
-        Ok(Box::new(consumer::KafkaConsumer::new(&self.cluster.settings, topic, starts, wake)?))
+        Ok(Box::new(pace::PacedConsumer::new(&self.cluster, topic, starts, wake)?))
     }
 
     fn producer(&self, id: &str, timeout: Duration) -> Result<Box<dyn Producer>> {

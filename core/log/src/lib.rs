@@ -127,7 +127,7 @@ pub struct Polled {
 
 /// Buffers a bounded amount for each partition, so one that is not polled waits in the log.
 pub trait Consumer: Send {
-    /// Appends what has arrived for `starts[index]`, up to about a thousand records or a megabyte. Never waits.
+    /// Appends what has arrived for `starts[index]`, up to about a thousand records or a megabyte. It waits for none.
     fn poll(&mut self, index: usize, into: &mut Records) -> Result<Polled>;
 }
 

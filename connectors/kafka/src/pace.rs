@@ -1,0 +1,64 @@
+//! How long a broker may hold a consumer's fetch.
+//!
+//! A broker has one fetch at a time, and a partition whose queue is full is left out of it. If the others are idle, the
+//! fetch waits, and a backlog is read at one queue for each wait. Short waits cure that, but cost an idle worker CPU.
+//! librdkafka fixes the wait when a client is made, so the client is replaced as a backlog comes and goes.
+
+use crate::Cluster;
+use crate::consumer::{ERROR_BACKOFF, KafkaConsumer, Wait};
+use derivant_log::{Consumer, Polled, Records, Result, Signal};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Waits become long after this time with no backlog, at a lull in the records.
+const CALM: Duration = Duration::from_secs(5);
+const LULL: Duration = Duration::from_millis(20);
+
+pub struct PacedConsumer {
+    consumer: KafkaConsumer,
+    wait: Wait,
+    last_records: Instant,
+    last_backlog: Instant,
+    cluster: Arc<Cluster>,
+    topic: String,
+    wake: Signal,
+}
+
+impl PacedConsumer {
+    pub fn new(cluster: &Arc<Cluster>, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Self> {
+        let consumer = KafkaConsumer::new(&cluster.settings, topic, starts, Wait::Short, wake.clone())?;
+        let (now, cluster, topic) = (Instant::now(), cluster.clone(), topic.into());
+        Ok(Self { consumer, wait: Wait::Short, last_records: now, last_backlog: now, cluster, topic, wake })
+    }
+
+    fn replace(&mut self, wait: Wait) -> Result<()> {
+        let Some(starts) = self.consumer.positions() else { return Ok(()) };
+        let started = Instant::now();
+        self.consumer = KafkaConsumer::new(&self.cluster.settings, &self.topic, &starts, wait, self.wake.clone())?;
+        self.wait = wait;
+        tracing::debug!("topic `{}` is now read with {wait:?} waits", self.topic);
+        // Readers count on this pause before any record of a topic that has been created again.
+        std::thread::sleep(ERROR_BACKOFF.saturating_sub(started.elapsed()));
+        Ok(())
+    }
+}
+
+impl Consumer for PacedConsumer {
+    fn poll(&mut self, index: usize, into: &mut Records) -> Result<Polled> {
+        let (now, before) = (Instant::now(), into.len());
+        let is_calm = now - self.last_backlog > CALM;
+        match self.wait {
+            Wait::Long if !is_calm => self.replace(Wait::Short)?,
+            Wait::Short if is_calm && now - self.last_records > LULL => self.replace(Wait::Long)?,
+            _ => {}
+        }
+        let polled = self.consumer.poll(index, into)?;
+        if into.len() > before {
+            self.last_records = now;
+            if self.consumer.has_backlog(index) {
+                self.last_backlog = now;
+            }
+        }
+        Ok(polled)
+    }
+}
