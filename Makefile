@@ -39,7 +39,7 @@ endif
 
 chaos: ## Inject FAULTS (200) faults into a cluster, and check its output; SEED repeats a run
 	@scripts/setup.sh test
-	@$(env) cargo test --test system --locked $$(engine) -- --ignored --nocapture chaos::
+	@$(env) cargo test --workspace --test system --locked $$(engine) -- --ignored --nocapture chaos::
 
 fuzz: ## Fuzz each parser and decoder; ARGS are seconds for each (30), then targets
 	@scripts/setup.sh build
