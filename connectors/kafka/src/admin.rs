@@ -65,6 +65,11 @@ impl Admin {
         }
     }
 
+    /// Returns once a broker has answered. librdkafka's call for metadata would fetch that of every topic.
+    pub fn await_connection(&self) -> Outcome {
+        self.describe_cluster(Failure::is_refused_connection).map(drop)
+    }
+
     pub fn describe_cluster(&self, hopeless: impl Fn(&Failure) -> bool) -> Outcome<ClusterInfo> {
         // SAFETY: results are read while their event lives.
         unsafe {

@@ -92,20 +92,6 @@ impl Client {
         Ok(topic)
     }
 
-    /// Returns once a broker has answered. Asking for metadata instead would fetch that of every topic in the cluster.
-    pub fn await_connection(&self) -> Outcome {
-        let started = Instant::now();
-        // SAFETY: the client is live, and the id is null or ours to free.
-        let has_id = unsafe {
-            let id = ffi::rd_kafka_clusterid(self.ptr(), millis(TIMEOUT));
-            ffi::rd_kafka_mem_free(self.ptr(), id.cast());
-            !id.is_null()
-        };
-        // A cluster with no id gives none at once.
-        let has_answered = has_id || started.elapsed() < TIMEOUT / 2;
-        if has_answered { Ok(()) } else { Err(Failure::new(Code::BrokerTransportFailure, "no broker answered")) }
-    }
-
     fn load_metadata(&self, topic: &Topic) -> Outcome {
         let mut metadata = ptr::null();
         // SAFETY: both handles are live, and the metadata is read before it is freed.

@@ -11,6 +11,7 @@
 //! a slower one the producer is not reusable, and its successor's new epoch fences the stray request.
 
 use crate::Cluster;
+use crate::admin::Admin;
 use crate::client::{self, Client, TIMEOUT, Topic};
 use crate::deliveries::{Backlog, Deliveries, Destination};
 use crate::failure::{Failure, Outcome};
@@ -88,7 +89,9 @@ impl KafkaProducer {
             }
         })?;
         // With no connection yet, librdkafka would look for the coordinator only half a second later.
-        let started = client.await_connection().and_then(|()| {
+        let admin = Admin(client);
+        let (connected, client) = (admin.await_connection(), admin.0);
+        let started = connected.and_then(|()| {
             // SAFETY: the client is live, and the error is ours.
             unsafe { Failure::check_owned(ffi::rd_kafka_init_transactions(client.ptr(), millis(2 * TIMEOUT))) }
         });

@@ -107,10 +107,10 @@ impl Progress {
 /// Leaves no request unanswered on the client that it puts back in `kept`.
 fn send(cluster: &Cluster, kept: &mut Option<Admin>, reports: &Reports) -> Result<()> {
     let connect = || -> Result<Admin> {
-        let client = Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &[], |_| {})?;
+        let admin = Admin(Client::new(RDKafkaType::RD_KAFKA_PRODUCER, &cluster.settings, &[], |_| {})?);
         // With no connection yet, librdkafka would look for a group's coordinator only on a timer.
-        client.await_connection().map_err(|failure| failure.during("reach the brokers"))?;
-        Ok(Admin(client))
+        admin.await_connection().map_err(|failure| failure.during("reach the brokers"))?;
+        Ok(admin)
     };
     let admin = kept.take().map_or_else(connect, Ok)?;
     let (queue, options) = (admin.0.new_queue(), admin.options(LONGEST_TIMEOUT));
