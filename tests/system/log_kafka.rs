@@ -88,12 +88,13 @@ fn a_consumer_keeps_its_place_through_a_calm_and_the_backlog_after_it() {
     let (mut reader, mut end) = (Reader::new(&log, &name, &[(0, 0), (1, 0)]), 0);
     for (pause, count) in [(0, 3), (6, 3), (0, 20_000), (0, 3)] {
         std::thread::sleep(Duration::from_secs(pause));
+        // The first look takes the commit's marker, and the second finds a lull.
+        (0..2).for_each(|_| (0..2).for_each(|index| assert!(reader.until(index, 0).unwrap().is_empty())));
         let sent = records((end..end + count).map(|index| format!("{index:01000}")));
         producer.send(&name, 0, &sent).unwrap();
         end = producer.commit().unwrap().last_offset.unwrap() + 1;
         assert!(texts(&reader.until(0, end).unwrap()) == texts(&sent));
     }
-    assert!(reader.until(1, 0).unwrap().is_empty());
 }
 
 #[test]

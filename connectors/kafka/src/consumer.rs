@@ -100,6 +100,10 @@ impl KafkaConsumer {
         self.partitions.iter().map(|it| it.error.is_none().then_some((it.number as u32, it.polled.next))).collect()
     }
 
+    pub fn is_drained(&self) -> bool {
+        self.partitions.iter().all(|partition| partition.waiting() == 0)
+    }
+
     /// Whether the partition has more than its queue holds, and others whose fetches could hold it up.
     pub fn has_backlog(&self, index: usize) -> bool {
         self.partitions.len() > 1 && self.partitions[index].unread > self.queue_bytes

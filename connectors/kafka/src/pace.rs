@@ -10,14 +10,18 @@ use derivant_log::{Consumer, Polled, Records, Result, Signal};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Waits become long after this time with no backlog, at a lull in the records.
+/// Waits become long after this time with no backlog.
 const CALM: Duration = Duration::from_secs(5);
-const LULL: Duration = Duration::from_millis(20);
+/// The change holds records up, so it is made only where they come this far apart, and once the last have been taken.
+const LULL: Duration = Duration::from_millis(100);
+const TAKEN: Duration = Duration::from_millis(3);
 
 pub struct PacedConsumer {
     consumer: KafkaConsumer,
     wait: Wait,
     last_records: Instant,
+    /// Between the last records and those before them.
+    gap: Duration,
     last_backlog: Instant,
     cluster: Arc<Cluster>,
     topic: String,
@@ -28,7 +32,16 @@ impl PacedConsumer {
     pub fn new(cluster: &Arc<Cluster>, topic: &str, starts: &[(u32, i64)], wake: Signal) -> Result<Self> {
         let consumer = KafkaConsumer::new(&cluster.settings, topic, starts, Wait::Short, wake.clone())?;
         let (now, cluster, topic) = (Instant::now(), cluster.clone(), topic.into());
-        Ok(Self { consumer, wait: Wait::Short, last_records: now, last_backlog: now, cluster, topic, wake })
+        Ok(Self {
+            consumer,
+            wait: Wait::Short,
+            last_records: now,
+            gap: Duration::ZERO,
+            last_backlog: now,
+            cluster,
+            topic,
+            wake,
+        })
     }
 
     fn replace(&mut self, wait: Wait) -> Result<()> {
@@ -46,15 +59,16 @@ impl PacedConsumer {
 impl Consumer for PacedConsumer {
     fn poll(&mut self, index: usize, into: &mut Records) -> Result<Polled> {
         let (now, before) = (Instant::now(), into.len());
-        let is_calm = now - self.last_backlog > CALM;
+        let (is_calm, quiet) = (now - self.last_backlog > CALM, now - self.last_records);
+        let is_lull = || quiet > TAKEN && quiet.max(self.gap) > LULL && self.consumer.is_drained();
         match self.wait {
             Wait::Long if !is_calm => self.replace(Wait::Short)?,
-            Wait::Short if is_calm && now - self.last_records > LULL => self.replace(Wait::Long)?,
+            Wait::Short if is_calm && is_lull() => self.replace(Wait::Long)?,
             _ => {}
         }
         let polled = self.consumer.poll(index, into)?;
         if into.len() > before {
-            self.last_records = now;
+            (self.last_records, self.gap) = (now, quiet);
             if self.consumer.has_backlog(index) {
                 self.last_backlog = now;
             }
