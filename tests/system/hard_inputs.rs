@@ -202,6 +202,8 @@ fn a_worker_waits_for_its_brokers_and_sigterm_ends_it_without_them() {
     let mut broker = kafka::Broker::start();
     let project = Project::on_brokers(&broker.address).with("flow.yaml", &sql("", "", &[COPY]));
     project.ingest("ACME/in", &numbers([1]));
+    // The broker must have written the commit's marker, or this would test its own recovery.
+    eventually_eq(|| project.read("ACME/in"), numbers([1]));
     broker.kill();
     project.run(&["run", "--until-caught-up"]).exits(1).says("cannot connect");
     let mut worker = project.worker(&[]);
