@@ -59,6 +59,7 @@ mod routing;
 mod runbook;
 mod seeds;
 mod settings;
+mod shared_sources;
 mod skip;
 mod sources;
 mod splits;

@@ -1,7 +1,7 @@
 //! A worker with more shards and sources than it keeps Kafka clients for.
 
 use crate::harness::kafka::{self, Record, Writer};
-use crate::harness::tools::get;
+use crate::harness::tools::{get, kafka_clients};
 use crate::harness::{Project, Worker, eventually, eventually_eq};
 use crate::log::{Reader, connect, read, records, texts, topic, write};
 use derivant_error::Error;
@@ -33,13 +33,6 @@ fn catalog() -> String {
         )
     };
     format!("collections:\n  ACME/in: {{}}\n{}", (0..TASKS).map(task).collect::<String>())
-}
-
-/// librdkafka gives each client one main thread.
-fn kafka_clients(worker: &Worker) -> usize {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", worker.pid())).unwrap().flatten();
-    let names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
-    names.filter(|name| name.trim() == "rdk:main").count()
 }
 
 fn start_and_wait_for_rest(project: &Project) -> Worker {

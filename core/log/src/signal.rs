@@ -12,12 +12,19 @@ pub struct Signal(Arc<Flag>);
 struct Flag {
     is_raised: Mutex<bool>,
     changed: Condvar,
+    listeners: Mutex<Vec<Signal>>,
 }
 
 impl Signal {
     pub fn raise(&self) {
         *self.0.is_raised.lock() = true;
         self.0.changed.notify_all();
+        self.0.listeners.lock().iter().for_each(Self::raise);
+    }
+
+    /// From now on, raising it raises just these too. None of them may lead back to it.
+    pub fn pass_on_to(&self, listeners: Vec<Self>) {
+        *self.0.listeners.lock() = listeners;
     }
 
     /// Whether one is a clone of the other.

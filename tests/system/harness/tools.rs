@@ -28,3 +28,10 @@ pub fn self_signed_certificate(dir: &Path) {
         -addext subjectAltName=IP:127.0.0.1";
     pipe(Command::new("openssl").args(request.split(' ')).current_dir(dir), "").unwrap();
 }
+
+/// librdkafka gives each client one main thread.
+pub fn kafka_clients(worker: &super::Worker) -> usize {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", worker.pid())).unwrap().flatten();
+    let names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|name| name.trim() == "rdk:main").count()
+}

@@ -1,7 +1,7 @@
 //! Reading a collection outside any task: as a transform would see it, but joining no group and committing nothing.
 
 use crate::Progress;
-use crate::reader::{BatchDecoder, Checked, FeedPlan, Message, ReadPlan, Reader, Subscriber, Subscription};
+use crate::reader::{BatchDecoder, Checked, FeedPlan, Message, ReadPlan, Reader, Sharing, Subscriber, Subscription};
 use crate::stored::registry::Registry;
 use derivant_catalog::{Collection, EventTime, OnError, Selector, Source};
 use derivant_doc::Value;
@@ -97,7 +97,7 @@ impl Tail {
         };
         let (subscriber, subscription) = Subscriber::new(0, vec![Progress::default()]);
         let decoder = BatchDecoder::new(environment, &plan)?;
-        let reader = Some(Reader::start(environment, &plan, vec![subscriber])?);
+        let reader = Some(Reader::start(environment, &plan, vec![subscriber], Sharing::default())?);
         Ok(Self { plan, decoder, reader, subscription })
     }
 

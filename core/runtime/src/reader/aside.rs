@@ -30,7 +30,7 @@ impl AsideDecoder {
 
     /// The records must follow one another in the partition. With keys, there must be just one.
     pub fn decode(&mut self, feed: usize, partition: u32, records: Records) -> Result<Aside> {
-        let batch = Arc::new(Batch::new(feed, partition, records, false)?);
+        let batch = Arc::new(Batch::new(feed, partition, Arc::new(records), false)?);
         Ok(Aside(Arc::new(self.0.decode_for_routing(&batch, false)?)))
     }
 }

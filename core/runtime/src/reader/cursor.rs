@@ -4,10 +4,10 @@ use super::batch::Batch;
 use super::decoded::DecodedBatch;
 use super::decoders::Decoders;
 use super::delivery::Fetched;
+use super::fetcher::Fetcher;
 use super::merge::{Head, Lane};
 use super::read_ahead::{Arrival, ReadAhead};
 use derivant_error::Result;
-use derivant_log::Consumer;
 use derivant_task::Feed;
 use std::sync::Arc;
 
@@ -77,13 +77,8 @@ impl Cursor {
     }
 
     /// Takes what has arrived, and returns the batch if there is one.
-    pub fn poll(
-        &mut self,
-        consumer: &mut dyn Consumer,
-        feed: &Feed,
-        decoders: &mut Decoders,
-    ) -> Result<Option<&Batch>> {
-        let Some(Arrival { fetched, polled }) = self.ahead.next(consumer, feed, decoders)? else {
+    pub fn poll(&mut self, fetcher: &mut Fetcher, feed: &Feed, decoders: &mut Decoders) -> Result<Option<&Batch>> {
+        let Some(Arrival { fetched, polled }) = self.ahead.next(fetcher, feed, decoders)? else {
             self.at_end = false;
             return Ok(None);
         };

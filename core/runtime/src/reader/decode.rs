@@ -4,10 +4,11 @@
 //! one shard, and is decoded on that shard's thread, so that shards decode in parallel.
 
 use super::batch::Batch;
-use super::decoded::{DecodedBatch, Slot, Status, check};
+use super::decoded::{DecodedBatch, Slot, Status, check, is_selected};
 use super::delivery::{DecodedDelivery, Delivery, Fetched};
 use super::plan::{FeedPlan, ReadPlan};
 use super::redaction::Redaction;
+use super::sharing::Documents;
 use super::shuffle::ShuffleKeys;
 use super::tombstone::{Tombstone, Tombstones};
 use derivant_doc::{Id, Tape};
@@ -82,8 +83,11 @@ struct FeedDecoder {
 }
 
 /// What one record holds.
-enum Contents {
+#[derive(Clone)]
+pub(super) enum Contents {
     Doc(Id),
+    /// It has passed its collection's schema.
+    Valid(Id),
     Tombstone(Tombstone),
     /// Checked and redacted by a repartition task.
     Redacted(Id),
@@ -106,34 +110,64 @@ impl FeedDecoder {
 
     fn decode(&mut self, batch: &Arc<Batch>) -> Result<DecodedBatch> {
         let count = batch.records.len();
-        let size = batch.records.size();
-        let mut decoded = DecodedBatch {
-            batch: batch.clone(),
-            redacted: None,
-            tape: Tape::with_capacity(count * self.nodes_per_record, size + size / 16),
-            slots: Vec::with_capacity(count),
-            times: Vec::new(),
-            keys: Vec::new(),
-        };
-        if self.redaction.is_some() {
-            self.read_and_redact(batch, &mut decoded)?;
+        let mut slots = Vec::with_capacity(count);
+        let mut redacted = None;
+        let tape = if self.redaction.is_some() {
+            Arc::new(self.read_and_redact(batch, &mut slots, redacted.insert(Records::default()))?)
+        } else if let Some(shared) = batch.documents.as_ref().filter(|_| self.reads_as_others_do()) {
+            let collection = self.plan.feed.source.collection.clone();
+            let documents = shared.of(&collection, || self.read_for_all(batch))?;
+            slots.extend(documents.contents.iter().map(|contents| self.slot(contents.clone(), &documents.tape)));
+            documents.tape.clone()
         } else {
+            let mut tape = self.tape_for(batch);
             for index in 0..count {
-                let contents = self.read(batch, index, &mut decoded.tape)?;
-                decoded.slots.push(self.slot(contents, &decoded.tape));
+                let contents = self.read(batch, index, &mut tape)?;
+                slots.push(self.slot(contents, &tape));
             }
-        }
-        self.nodes_per_record = (decoded.tape.as_parts().0.len() / 16 / count.max(1) + 1).min(1024);
+            Arc::new(tape)
+        };
+        self.nodes_per_record = (tape.as_parts().0.len() / 16 / count.max(1) + 1).min(1024);
+        let mut decoded =
+            DecodedBatch { batch: batch.clone(), redacted, tape, slots, times: Vec::new(), keys: Vec::new() };
         self.shuffle_keys.add(&self.plan, &mut decoded)?;
         decoded.read_times(&self.plan.feed);
         Ok(decoded)
+    }
+
+    fn tape_for(&self, batch: &Batch) -> Tape {
+        let size = batch.records.size();
+        Tape::with_capacity(batch.records.len() * self.nodes_per_record, size + size / 16)
+    }
+
+    /// Whether what it finds in a record depends on the collection alone.
+    fn reads_as_others_do(&self) -> bool {
+        let feed = &self.plan.feed;
+        feed.source.not_before.is_none() && feed.source.not_after.is_none() && !feed.carries_rows
+    }
+
+    /// Validates too, so that each task need not.
+    fn read_for_all(&mut self, batch: &Batch) -> Result<Documents> {
+        let collection = self.plan.feed.source.collection.clone();
+        let mut tape = self.tape_for(batch);
+        let mut contents = Vec::with_capacity(batch.records.len());
+        for index in 0..batch.records.len() {
+            contents.push(match self.read(batch, index, &mut tape)? {
+                Contents::Doc(doc) if collection.read_schema.validate(tape.get(doc)).is_ok() => Contents::Valid(doc),
+                other => other,
+            });
+        }
+        Ok(Documents { tape: Arc::new(tape), contents })
     }
 
     #[inline]
     fn slot(&self, contents: Contents, tape: &Tape) -> Slot {
         match contents {
             Contents::Doc(doc) => Slot::new(Status::Unchecked, Some(doc)),
-            Contents::Redacted(doc) => Slot::new(Status::Valid, Some(doc)),
+            Contents::Valid(doc) if !is_selected(tape.get(doc), &self.plan.feed.source) => {
+                Slot::new(Status::Skipped, Some(doc))
+            }
+            Contents::Valid(doc) | Contents::Redacted(doc) => Slot::new(Status::Valid, Some(doc)),
             Contents::Nothing(status) => Slot::new(status, None),
             Contents::Tombstone(Tombstone { doc, .. }) => match check(tape.get(doc), &self.plan.feed) {
                 Status::Bad(cause) => {
@@ -146,37 +180,36 @@ impl FeedDecoder {
     }
 
     /// Documents are checked as they were written, on a tape of their own, which nothing outside this function sees.
-    fn read_and_redact(&mut self, batch: &Batch, decoded: &mut DecodedBatch) -> Result<()> {
+    fn read_and_redact(&mut self, batch: &Batch, slots: &mut Vec<Slot>, copies: &mut Records) -> Result<Tape> {
         let mut clear = Tape::default();
-        let mut copies = Records::default();
+        let mut tape = self.tape_for(batch);
         for (index, record) in batch.records.iter().enumerate() {
             clear.clear();
             let contents = self.read(batch, index, &mut clear)?;
             let Some(redaction) = &self.redaction else { break };
             let slot = match contents {
-                Contents::Doc(doc) => {
+                Contents::Doc(doc) | Contents::Valid(doc) => {
                     let doc = clear.get(doc);
-                    let redacted = redaction.document(record, doc, &mut decoded.tape, &mut copies);
+                    let redacted = redaction.document(record, doc, &mut tape, copies);
                     Slot::new(check(doc, &self.plan.feed), redacted)
                 }
                 Contents::Redacted(doc) => {
                     copies.push_copy(record);
-                    Slot::new(Status::Valid, Some(decoded.tape.copy(clear.get(doc))))
+                    Slot::new(Status::Valid, Some(tape.copy(clear.get(doc))))
                 }
                 Contents::Tombstone(tombstone) => {
-                    Redaction::without_document(record, !tombstone.has_other_fields, &mut copies);
-                    let doc = decoded.tape.copy(clear.get(tombstone.doc));
-                    self.slot(Contents::Tombstone(Tombstone { doc, ..tombstone }), &decoded.tape)
+                    Redaction::without_document(record, !tombstone.has_other_fields, copies);
+                    let doc = tape.copy(clear.get(tombstone.doc));
+                    self.slot(Contents::Tombstone(Tombstone { doc, ..tombstone }), &tape)
                 }
                 Contents::Nothing(status) => {
-                    Redaction::without_document(record, false, &mut copies);
+                    Redaction::without_document(record, false, copies);
                     Slot::new(status, None)
                 }
             };
-            decoded.slots.push(slot);
+            slots.push(slot);
         }
-        decoded.redacted = Some(copies);
-        Ok(())
+        Ok(tape)
     }
 
     /// Fails only if the record is not to blame.

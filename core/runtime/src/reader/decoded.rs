@@ -14,7 +14,7 @@ pub(super) struct DecodedBatch {
     pub batch: Arc<Batch>,
     /// Where the source redacts on read: a copy of each record that is safe to pass on.
     pub redacted: Option<Records>,
-    pub tape: Tape,
+    pub tape: Arc<Tape>,
     /// By record.
     pub slots: Vec<Slot>,
     /// By record, for a source with a time field: what is in it, or [`NO_TIME`].

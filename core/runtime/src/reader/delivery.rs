@@ -32,9 +32,8 @@ impl Fetched {
         let batch = self.batch();
         match self {
             Self::Decoded(decoded) if !decoded.times.is_empty() => times.extend(&decoded.times),
-            _ => {
-                times.extend(batch.carriers.as_ref().map_or(&batch.records, Carriers::records).iter().map(Record::time))
-            }
+            _ => times
+                .extend(batch.carriers.as_ref().map_or(&*batch.records, Carriers::records).iter().map(Record::time)),
         }
     }
 }

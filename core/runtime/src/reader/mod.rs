@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! sources   fetch a batch for each partition, from where `placement` says that the shards stand
+//! sharing   lets the readers of several tasks fetch and parse one topic together
 //! decode    here or by `decoders` if records are routed by key; otherwise by the one shard that gets the batch
 //! merge     order the records in hand by priority and time
 //! router    give each record to its shard's next delivery
@@ -23,6 +24,7 @@ mod decode;
 mod decoded;
 mod decoders;
 mod delivery;
+mod fetcher;
 mod key_encoding;
 mod merge;
 mod placement;
@@ -31,6 +33,7 @@ mod read_ahead;
 mod read_loop;
 mod redaction;
 mod router;
+mod sharing;
 mod shuffle;
 mod sources;
 mod subscription;
@@ -50,6 +53,7 @@ pub(crate) use delivery::DecodedDelivery;
 pub(crate) use plan::{FeedPlan, ReadPlan};
 #[cfg(test)]
 pub(crate) use read_loop::ReadLoop;
+pub(crate) use sharing::Sharing;
 pub use subscription::ReadStatus;
 pub(crate) use subscription::{Message, Subscriber, Subscription};
 pub(crate) use thread::Reader;

@@ -3,9 +3,10 @@
 use super::batch::Batch;
 use super::decoders::{Decoders, Decoding};
 use super::delivery::Fetched;
+use super::fetcher::{Fetch, Fetcher};
 use crossbeam_channel::TryRecvError;
 use derivant_error::{Result, transient};
-use derivant_log::{Consumer, Polled, Records};
+use derivant_log::Polled;
 use derivant_task::Feed;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub(super) struct Arrival {
 pub(super) struct ReadAhead {
     feed: usize,
     partition: u32,
-    /// Its index in its consumer.
+    /// Its index in its fetcher.
     slot: usize,
     /// Nothing from here on is read.
     pub limit: i64,
@@ -39,9 +40,9 @@ impl ReadAhead {
     }
 
     /// On a backlog, polls until `depth` batches are waiting or nothing more has arrived.
-    pub fn top_up(&mut self, depth: usize, consumer: &mut dyn Consumer, feed: &Feed, decoders: &mut Decoders) {
+    pub fn top_up(&mut self, depth: usize, fetcher: &mut Fetcher, feed: &Feed, decoders: &mut Decoders) {
         while self.has_backlog && self.queue.len() < depth {
-            match self.poll(consumer, feed, decoders) {
+            match self.poll(fetcher, feed, decoders) {
                 // The next poll says again how far the partition has come.
                 Ok((Arrival { fetched: None, .. }, _)) => return,
                 outcome => self.queue.push_back(outcome),
@@ -50,13 +51,8 @@ impl ReadAhead {
     }
 
     /// `None` while the next batch is being decoded.
-    pub fn next(
-        &mut self,
-        consumer: &mut dyn Consumer,
-        feed: &Feed,
-        decoders: &mut Decoders,
-    ) -> Result<Option<Arrival>> {
-        let (mut arrival, decoding) = self.queue.pop_front().unwrap_or_else(|| self.poll(consumer, feed, decoders))?;
+    pub fn next(&mut self, fetcher: &mut Fetcher, feed: &Feed, decoders: &mut Decoders) -> Result<Option<Arrival>> {
+        let (mut arrival, decoding) = self.queue.pop_front().unwrap_or_else(|| self.poll(fetcher, feed, decoders))?;
         match decoding.as_ref().map(Decoding::try_recv) {
             None => {}
             Some(Ok(decoded)) => arrival.fetched = Some(Fetched::Decoded(Arc::new(decoded?))),
@@ -72,19 +68,16 @@ impl ReadAhead {
 
     fn poll(
         &mut self,
-        consumer: &mut dyn Consumer,
+        fetcher: &mut Fetcher,
         feed: &Feed,
         decoders: &mut Decoders,
     ) -> Result<(Arrival, Option<Decoding>)> {
         self.has_backlog = false;
-        let mut records = Records::default();
-        let Polled { next, at_end } = consumer.poll(self.slot, &mut records)?;
+        let Fetch { records, documents, polled } = fetcher.poll(self.slot)?.within(i64::MIN..self.limit);
+        let Polled { next, at_end } = polled;
         let polled = Polled { next: next.min(self.limit), at_end: at_end || next >= self.limit };
-        if next > self.limit {
-            records.truncate(records.iter().take_while(|record| record.offset() < self.limit).count());
-        }
-        let batch = (!records.is_empty()).then(|| Batch::new(self.feed, self.partition, records, feed.via.is_some()));
-        let batch = batch.transpose()?.map(Arc::new);
+        let batch = records.map(|records| Batch::new(self.feed, self.partition, records, feed.via.is_some()));
+        let batch = batch.transpose()?.map(|batch| Arc::new(Batch { documents, ..batch }));
         self.has_backlog = !polled.at_end;
         let decoding = batch.as_ref().and_then(|batch| decoders.start(batch));
         Ok((Arrival { fetched: batch.map(Fetched::Raw), polled }, decoding))

@@ -13,6 +13,7 @@ use super::delivery::{Fetched, Share};
 use super::merge::merge;
 use super::plan::ReadPlan;
 use super::router::Router;
+use super::sharing::Sharing;
 use super::sources::{Filled, Sources};
 use super::subscription::Subscriber;
 use super::watermarks::Watermarks;
@@ -36,6 +37,7 @@ pub(crate) struct ReadLoop {
     environment: Environment,
     plan: Arc<ReadPlan>,
     subscribers: Vec<Subscriber>,
+    sharing: Sharing,
     wake: Signal,
     phase: Phase,
     backoff: Backoff,
@@ -71,11 +73,18 @@ struct Pipeline {
 
 impl ReadLoop {
     /// `wake` is raised whenever a step may have something to do.
-    pub fn new(environment: &Environment, plan: &ReadPlan, subscribers: Vec<Subscriber>, wake: Signal) -> Self {
+    pub fn new(
+        environment: &Environment,
+        plan: &ReadPlan,
+        subscribers: Vec<Subscriber>,
+        sharing: Sharing,
+        wake: Signal,
+    ) -> Self {
         Self {
             environment: environment.clone(),
             plan: Arc::new(plan.clone()),
             subscribers,
+            sharing,
             wake,
             phase: Phase::Closed,
             backoff: Backoff::default(),
@@ -115,7 +124,7 @@ impl ReadLoop {
         if self.subscribers.is_empty() {
             return Ok(Step::Done);
         }
-        let sources = Sources::open(&self.environment, &self.plan, &mut self.subscribers, &self.wake)?;
+        let sources = Sources::open(&self.environment, &self.plan, &mut self.subscribers, &self.sharing, &self.wake)?;
         for subscriber in &self.subscribers {
             subscriber.report(|status| status.missing_topics = sources.missing_topics());
         }

@@ -3,14 +3,16 @@
 use super::compaction::{CompactionWatch, DEFAULT_RETENTION};
 use super::cursor::Cursor;
 use super::decoders::Decoders;
+use super::fetcher::Fetcher;
 use super::merge::Lane;
 use super::placement::{Topic, accept_gap, needs_history, place};
 use super::plan::{FeedPlan, ReadPlan};
+use super::sharing::Sharing;
 use super::subscription::Subscriber;
 use crate::Progress;
 use derivant_catalog::Writer;
 use derivant_error::Result;
-use derivant_log::{Consumer, Log, Signal, TopicInfo};
+use derivant_log::{Log, Signal, TopicInfo};
 use derivant_task::Environment;
 use std::ops::Range;
 use std::sync::Arc;
@@ -48,7 +50,7 @@ struct OpenFeed {
     /// `None` while its topic is missing.
     info: Option<TopicInfo>,
     /// Its cursors are dealt out among these in turn. There are none if it has no cursors.
-    consumers: Vec<Box<dyn Consumer>>,
+    fetchers: Vec<Fetcher>,
     cursors: Range<usize>,
     /// By partition, when it was opened.
     ends: Vec<i64>,
@@ -58,9 +60,9 @@ struct OpenFeed {
 
 impl OpenFeed {
     /// For the cursor with this index among the reader's.
-    fn consumer_of(&mut self, cursor: usize) -> &mut dyn Consumer {
-        let count = self.consumers.len();
-        &mut *self.consumers[(cursor - self.cursors.start) % count]
+    fn fetcher_of(&mut self, cursor: usize) -> &mut Fetcher {
+        let count = self.fetchers.len();
+        &mut self.fetchers[(cursor - self.cursors.start) % count]
     }
 }
 
@@ -82,6 +84,7 @@ impl Sources {
         environment: &Environment,
         plan: &Arc<ReadPlan>,
         subscribers: &mut Vec<Subscriber>,
+        sharing: &Sharing,
         wake: &Signal,
     ) -> Result<Self> {
         let log = &*environment.log;
@@ -107,12 +110,18 @@ impl Sources {
             has_fetched: false,
         };
         for topic in topics {
-            sources.open_feed(topic, subscribers, wake)?;
+            sources.open_feed(topic, subscribers, sharing, wake)?;
         }
         Ok(sources)
     }
 
-    fn open_feed(&mut self, topic: Option<Topic>, subscribers: &[Subscriber], wake: &Signal) -> Result<()> {
+    fn open_feed(
+        &mut self,
+        topic: Option<Topic>,
+        subscribers: &[Subscriber],
+        sharing: &Sharing,
+        wake: &Signal,
+    ) -> Result<()> {
         let feed = self.feeds.len();
         let first_cursor = self.cursors.len();
         let now = self.environment.clock.now();
@@ -140,13 +149,19 @@ impl Sources {
             let recorded = readers.map(|it| (it.shard, it.progress[feed].complete_at.get(&partition).copied()));
             self.watches.push(retention.map(|retention| CompactionWatch::new(retention, recorded, now)));
         }
-        let log = &self.environment.log;
         starts.retain(|starts| !starts.is_empty());
-        let consumers = starts.iter().map(|starts| log.consumer(plan.feed.topic(), starts, wake.clone()));
+        // A reader's several consumers rest and wake together, which they could not do if each had other readers too.
+        let is_only_consumer = self.plan.feeds.len() == 1 && starts.len() == 1;
+        let shared = topic.as_ref().map(|topic| &topic.info).filter(|info| is_only_consumer && may_share(plan, info));
+        let open = |starts: &Vec<_>| match shared {
+            Some(info) => sharing.join(&self.environment, plan.feed.topic(), info, starts, wake).map(Fetcher::Shared),
+            None => self.environment.log.consumer(plan.feed.topic(), starts, wake.clone()).map(Fetcher::Own),
+        };
+        let fetchers = starts.iter().map(open).collect::<Result<_>>()?;
         self.feeds.push(OpenFeed {
             ends: topic.iter().flat_map(|topic| &topic.bounds).map(|bounds| bounds.end).collect(),
             info: topic.map(|topic| topic.info),
-            consumers: consumers.collect::<Result<_>>()?,
+            fetchers,
             cursors: first_cursor..self.cursors.len(),
             next_note: (retention.is_some() && !starts.is_empty()).then_some(now),
         });
@@ -170,9 +185,9 @@ impl Sources {
         loop {
             let mut has_news = false;
             for (index, cursor) in self.cursors.iter_mut().enumerate().filter(|(_, it)| it.needs_batch()) {
-                let consumer = self.feeds[cursor.feed].consumer_of(index);
+                let fetcher = self.feeds[cursor.feed].fetcher_of(index);
                 let from = cursor.next;
-                if let Some(batch) = cursor.poll(consumer, &self.plan.feeds[cursor.feed].feed, decoders)? {
+                if let Some(batch) = cursor.poll(fetcher, &self.plan.feeds[cursor.feed].feed, decoders)? {
                     bytes += batch.records.size();
                     has_news = true;
                 }
@@ -198,9 +213,9 @@ impl Sources {
             if cursor.fetched.is_none() && cursor.ahead.is_empty() {
                 continue;
             }
-            let consumer = self.feeds[cursor.feed].consumer_of(index);
+            let fetcher = self.feeds[cursor.feed].fetcher_of(index);
             let depth = decoders.depth(cursor.feed, backlogged);
-            cursor.ahead.top_up(depth, consumer, &self.plan.feeds[cursor.feed].feed, decoders);
+            cursor.ahead.top_up(depth, fetcher, &self.plan.feeds[cursor.feed].feed, decoders);
         }
     }
 
@@ -210,7 +225,9 @@ impl Sources {
         let trusted = if has_news { RECHECK_BUSY + self.round_trip * 4 } else { self.idle_recheck() };
         let is_first_news = has_news && !self.has_fetched;
         self.has_fetched |= has_news;
-        if asked.duration_since(self.checked) < trusted && !is_first_news {
+        let mut fetchers = self.feeds.iter_mut().flat_map(|feed| &mut feed.fetchers);
+        let is_new_client = fetchers.any(Fetcher::take_has_changed_consumer) || is_first_news;
+        if asked.duration_since(self.checked) < trusted && !is_new_client {
             return Ok(false);
         }
         for (plan, open) in self.plan.feeds.iter().zip(&self.feeds) {
@@ -284,8 +301,14 @@ impl Sources {
     pub fn patience(&self) -> Duration {
         let clock = &self.environment.clock;
         let soonest = self.feeds.iter().filter_map(|feed| feed.next_note).min();
-        soonest.map_or(Duration::MAX, |time| clock.pause_until(time)).min(self.idle_recheck())
+        let longest = soonest.map_or(Duration::MAX, |time| clock.pause_until(time)).min(self.idle_recheck());
+        self.feeds.iter().flat_map(|feed| &feed.fetchers).map(Fetcher::patience).fold(longest, Duration::min)
     }
+}
+
+/// A topic with no id could not be told from one that has been created again in its place.
+fn may_share(plan: &FeedPlan, info: &TopicInfo) -> bool {
+    !info.id.is_empty() && plan.feed.via.is_none() && !plan.feed.source.collection.topic.is_pattern()
 }
 
 /// `None` if the feed's topic does not exist.

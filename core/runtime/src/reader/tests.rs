@@ -1,7 +1,9 @@
 //! A reader driven step by step, on an in-memory log and a clock that moves only when it is told to.
 
 use super::read_loop::ReadLoop;
-use super::{BatchDecoder, DecodedDelivery, FeedPlan, Message, ReadPlan, ReadStatus, Subscriber, Subscription};
+use super::{
+    BatchDecoder, DecodedDelivery, FeedPlan, Message, ReadPlan, ReadStatus, Sharing, Subscriber, Subscription,
+};
 use crate::Progress;
 use crate::threads::Step;
 use derivant_catalog::{Collection, LoadOptions, OnError};
@@ -37,7 +39,7 @@ pub(super) fn plan(shards: u32) -> ReadPlan {
     }
 }
 
-struct ManualClock(Mutex<Instant>);
+pub(super) struct ManualClock(pub Mutex<Instant>);
 
 impl Clock for ManualClock {
     fn now(&self) -> i64 {
@@ -51,7 +53,7 @@ impl Clock for ManualClock {
 
 /// JSON, behind a schema registry that can be down, and that does not know the schema of `?`.
 #[derive(Clone, Default)]
-struct Registry {
+pub(super) struct Registry {
     is_down: Arc<AtomicBool>,
 }
 
@@ -92,7 +94,7 @@ impl Rig {
         };
         let (plan, wake) = (plan(shards), Signal::default());
         let (subscribers, shards) = (0..shards).map(|shard| Subscriber::new(shard, vec![Progress::default()])).unzip();
-        let reader = ReadLoop::new(&environment, &plan, subscribers, wake.clone());
+        let reader = ReadLoop::new(&environment, &plan, subscribers, Sharing::default(), wake.clone());
         let decoder = BatchDecoder::new(&environment, &plan).unwrap();
         Self { environment, clock, registry, reader, wake, decoder, shards }
     }

@@ -2,6 +2,7 @@
 
 use super::plan::ReadPlan;
 use super::read_loop::ReadLoop;
+use super::sharing::Sharing;
 use super::subscription::Subscriber;
 use crate::threads::Step;
 use derivant_log::Signal;
@@ -32,14 +33,19 @@ impl Drop for StopOnDrop {
 }
 
 impl Reader {
-    pub fn start(environment: &Environment, plan: &ReadPlan, subscribers: Vec<Subscriber>) -> std::io::Result<Self> {
+    pub fn start(
+        environment: &Environment,
+        plan: &ReadPlan,
+        subscribers: Vec<Subscriber>,
+        sharing: Sharing,
+    ) -> std::io::Result<Self> {
         let distance = subscribers.first().map_or(0, Subscriber::distance).into();
         let controls = Arc::new(Controls { distance, ..Controls::default() });
         let environment = environment.clone();
         let plan = plan.clone();
         let shared = controls.clone();
         let thread = crate::threads::spawn("reader", move || {
-            let mut reader = ReadLoop::new(&environment, &plan, subscribers, shared.wake.clone());
+            let mut reader = ReadLoop::new(&environment, &plan, subscribers, sharing, shared.wake.clone());
             while !shared.is_stopped.load(Ordering::Acquire) {
                 let step = reader.step();
                 shared.distance.store(reader.distance(), Ordering::Relaxed);

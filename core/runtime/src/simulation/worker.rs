@@ -1,7 +1,7 @@
 //! A worker with no threads and no lease: the simulation says which shards it holds, and which of them takes a step.
 
 use crate::admission::{Admitted, admit};
-use crate::reader::{ReadLoop, Subscriber};
+use crate::reader::{ReadLoop, Sharing, Subscriber};
 use crate::shard::{Committer, Crowd, Job, Shard, ShardSetup};
 use crate::threads::Step;
 use crate::watermark::{Pace, Timelines};
@@ -23,6 +23,7 @@ pub struct SimulatedTask {
     environment: Environment,
     admitted: Arc<Admitted>,
     shards: BTreeMap<u32, HeldShard>,
+    sharing: Sharing,
     readers: Vec<ReadLoop>,
     subscribe: Sender<Subscriber>,
     newcomers: Receiver<Subscriber>,
@@ -55,12 +56,15 @@ impl SimulatedWorker {
     pub fn start(environment: &Environment, tasks: &[Task]) -> Result<Self> {
         let mut admitted = admit(environment, tasks, || {})?;
         Timelines::new(environment, Pace::Live).connect(&mut admitted)?;
+        // Small enough for readers to wait for one another, and to be left behind.
+        let sharing = Sharing::within(fastrand::usize(100..10_000));
         let new_task = |admitted| {
             let (subscribe, newcomers) = unbounded();
             SimulatedTask {
                 environment: environment.clone(),
                 admitted: Arc::new(admitted),
                 shards: BTreeMap::new(),
+                sharing: sharing.clone(),
                 readers: Vec::new(),
                 subscribe,
                 newcomers,
@@ -151,7 +155,8 @@ impl SimulatedTask {
         let by_shard: BTreeMap<_, _> = old.chain(self.newcomers.try_iter()).map(|it| (it.shard, it)).collect();
         let (first, second): (Vec<_>, Vec<_>) = by_shard.into_values().partition(|_| fastrand::u8(..4) > 0);
         for subscribers in [first, second] {
-            self.readers.push(ReadLoop::new(&self.environment, &self.admitted.reading, subscribers, Signal::default()));
+            let (sharing, wake) = (self.sharing.clone(), Signal::default());
+            self.readers.push(ReadLoop::new(&self.environment, &self.admitted.reading, subscribers, sharing, wake));
         }
     }
 }

@@ -24,6 +24,7 @@ mod upkeep;
 use crate::CommitPolicy;
 use crate::admission::admit;
 use crate::inspect::throughput::Odometer;
+use crate::reader::Sharing;
 use crate::shard::Crowd;
 use crate::stored::reports::{Report, ShardReport, TaskReport};
 use crate::watermark::{Board, Pace, Timelines};
@@ -54,6 +55,7 @@ pub struct Worker {
     has_final_time: AtomicBool,
     changed: Signal,
     crowd: Arc<Crowd>,
+    sharing: Sharing,
     odometer: Arc<Odometer>,
 }
 
@@ -77,6 +79,7 @@ impl Worker {
             has_final_time: AtomicBool::new(false),
             changed: Signal::default(),
             crowd: Crowd::on(&*environment.log),
+            sharing: Sharing::default(),
             odometer,
         };
         worker.replace(tasks, &[])?;

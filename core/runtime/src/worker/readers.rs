@@ -5,7 +5,7 @@
 //! until it has caught up.
 
 use crate::admission::Admitted;
-use crate::reader::{Reader, Subscriber};
+use crate::reader::{Reader, Sharing, Subscriber};
 use derivant_error::Result;
 use derivant_task::Environment;
 use std::collections::BTreeMap;
@@ -20,6 +20,7 @@ const NEAR: i64 = 100_000;
 pub(super) struct Readers {
     environment: Environment,
     admitted: Arc<Admitted>,
+    sharing: Sharing,
     running: Vec<Reader>,
     /// Subscribers that have no reader yet.
     newcomers: Vec<Subscriber>,
@@ -27,10 +28,11 @@ pub(super) struct Readers {
 }
 
 impl Readers {
-    pub fn new(environment: &Environment, admitted: &Arc<Admitted>) -> Self {
+    pub fn new(environment: &Environment, admitted: &Arc<Admitted>, sharing: &Sharing) -> Self {
         Self {
             environment: environment.clone(),
             admitted: admitted.clone(),
+            sharing: sharing.clone(),
             running: Vec::new(),
             newcomers: Vec::new(),
             gather_until: None,
@@ -69,7 +71,7 @@ impl Readers {
         while let Some(hindmost) = subscribers.first().map(Subscriber::distance) {
             let near = subscribers.partition_point(|subscriber| subscriber.distance() - hindmost <= NEAR);
             let group = subscribers.drain(..near).collect();
-            self.running.push(Reader::start(&self.environment, &self.admitted.reading, group)?);
+            self.running.push(Reader::start(&self.environment, &self.admitted.reading, group, self.sharing.clone())?);
         }
         Ok(())
     }

@@ -84,7 +84,7 @@ impl Supervisor {
         holdings: &Arc<Mutex<Holdings>>,
         events: &Sender<Event>,
     ) -> Self {
-        let Worker { environment, options, changed, crowd, .. } = worker;
+        let Worker { environment, options, changed, crowd, sharing, .. } = worker;
         let stores_in = |root| Stores::new(root, admitted.task.name(), &admitted.changelog, admitted.shards());
         Self {
             environment: environment.clone(),
@@ -96,7 +96,7 @@ impl Supervisor {
             events: events.clone(),
             lease: None,
             shards: BTreeMap::new(),
-            readers: Readers::new(environment, admitted),
+            readers: Readers::new(environment, admitted, sharing),
             stores: options.stores.as_deref().map(stores_in),
             last_trim: Instant::now(),
         }
