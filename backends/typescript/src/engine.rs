@@ -263,7 +263,7 @@ impl Engine {
         outputs: &mut Outputs,
         culprit: &dyn Fn(usize) -> String,
     ) -> Result<(), CallError> {
-        let Host { message, decimals, .. } = &mut self.host;
+        let Host { message, decimals, reads, .. } = &mut self.host;
         let mut end = first;
         message.clear();
         decimals.forget_inputs();
@@ -271,7 +271,7 @@ impl Engine {
         message.number(0.0);
         while let Some(input) = inputs.get(end).filter(|_| end - first < self.stride && message.size() < FEED_BYTES) {
             message.number(input.transform as f64);
-            message.value(input.doc);
+            message.document(input.doc, reads.get(input.transform));
             end += 1;
             if message.take_inexact() {
                 decimals.note(end - 1, None, input.doc);
@@ -291,14 +291,14 @@ impl Engine {
 
     /// Starts async calls for the inputs at these indexes, and runs until some call has ended.
     pub fn start_calls(&mut self, inputs: &[Input<'_>], first: CallId, indexes: &[usize]) -> Result<(), CallError> {
-        let Host { message, decimals, calls, .. } = &mut self.host;
+        let Host { message, decimals, reads, calls, .. } = &mut self.host;
         calls.first = Some(first);
         message.clear();
         message.number(indexes.len() as f64);
         for &index in indexes {
             message.number(index as f64);
             message.number(inputs[index].transform as f64);
-            message.value(inputs[index].doc);
+            message.document(inputs[index].doc, reads.get(inputs[index].transform));
             if message.take_inexact() {
                 decimals.note(index, None, inputs[index].doc);
             }

@@ -15,6 +15,7 @@ mod naming;
 mod outline;
 mod packages;
 mod program;
+mod reads;
 mod resolver;
 mod starter;
 mod transpile;

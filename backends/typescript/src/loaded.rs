@@ -2,6 +2,7 @@
 
 use crate::decimals::Decimals;
 use crate::engine::{CallError, Engine, Script, Thrown};
+use crate::reads::Reads;
 use derivant_catalog::{Derivation, Shuffle};
 use derivant_derive::concurrent::{CallId, Ending, Start};
 use derivant_derive::module::{Form, Lambdas, LentState, LoadedModule, StateUpdate};
@@ -61,6 +62,14 @@ impl Prepared {
     }
 }
 
+/// Goes by the functions that this engine will really call, however the module came to export them.
+fn find_reads(engine: &mut Engine) -> Result<()> {
+    let replies = engine.ask("showLambdas", &[], "the module").map_err(|failure| failure.stop("the module"))?;
+    let texts = replies.iter().flat_map(|(_, texts)| texts.items());
+    engine.host.reads = texts.map(|text| Reads::of(text.as_str().unwrap_or_default())).collect();
+    Ok(())
+}
+
 pub struct Loaded {
     engine: Engine,
     prepared: Arc<Prepared>,
@@ -72,6 +81,9 @@ impl Loaded {
         engine.host.uses_state = prepared.stateful.clone();
         engine.host.moments = prepared.time_rules.as_ref().map(|_| Moments::new(&prepared.derivation));
         engine.host.decimals = Decimals::for_module(prepared.form);
+        if prepared.form == Form::Functions {
+            find_reads(&mut engine)?;
+        }
         if prepared.is_async {
             engine.ask("becomeAsync", &[], "the module").map_err(|failure| failure.stop("the module"))?;
         }
@@ -233,6 +245,7 @@ impl ModuleShuffler {
         let mut engine = prepared.engine()?;
         let name = Doc::from(&json!(function));
         engine.ask("becomeShuffler", &[name.root()], function).map_err(|failure| failure.stop(function))?;
+        find_reads(&mut engine)?;
         Ok(Self { engine, prepared: prepared.clone(), function: function.into(), keys: Outputs::default() })
     }
 }

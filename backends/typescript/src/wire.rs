@@ -6,7 +6,9 @@
 //! `guest/writer.ts` are the other side.
 
 use crate::decimals::is_inexact;
-use derivant_doc::{Id, Json, Name, Properties, Tape, Value};
+use crate::reads::{MOST_NAMES, Reads};
+use derivant_doc::{Id, Json, Name, Tape, Value, same_name};
+use smallvec::SmallVec;
 
 /// The payload is 0 for null, 1 for false and 2 for true.
 const CONSTANT: usize = 0;
@@ -98,16 +100,7 @@ impl Encoder {
 
     fn other(&mut self, value: Value<'_>) {
         match value.json() {
-            Json::Object(properties) => {
-                let shape = self.shape(properties.clone());
-                self.word(shape.map_or(OBJECT, |_| KNOWN), shape.unwrap_or(properties.len()));
-                for (name, child) in properties {
-                    if shape.is_none() {
-                        self.string(STRING, name);
-                    }
-                    self.value(child);
-                }
-            }
+            Json::Object(properties) => self.object(properties),
             Json::Array(items) => {
                 self.word(ARRAY, items.len());
                 items.for_each(|item| self.value(item));
@@ -118,13 +111,38 @@ impl Encoder {
         }
     }
 
+    /// Leaves out what the function that gets the document does not read.
     #[inline]
-    fn shape(&mut self, mut properties: Properties<'_>) -> Option<usize> {
+    pub fn document(&mut self, doc: Value<'_>, reads: Option<&Reads>) {
+        let Some(Reads::Properties(names)) = reads else { return self.value(doc) };
+        let mut found = SmallVec::<[_; MOST_NAMES]>::new();
+        for name in names {
+            if let Some(value) = doc.get(name) {
+                found.push((name.as_str(), value));
+            }
+        }
+        self.object(found.iter().copied());
+    }
+
+    #[inline]
+    fn object<'a>(&mut self, properties: impl ExactSizeIterator<Item = (&'a str, Value<'a>)> + Clone) {
+        let shape = self.shape(properties.clone());
+        self.word(shape.map_or(OBJECT, |_| KNOWN), shape.unwrap_or(properties.len()));
+        for (name, child) in properties {
+            if shape.is_none() {
+                self.string(STRING, name);
+            }
+            self.value(child);
+        }
+    }
+
+    #[inline]
+    fn shape<'a>(&mut self, mut properties: impl ExactSizeIterator<Item = (&'a str, Value<'a>)>) -> Option<usize> {
         if properties.len() > MAX_PROPERTIES {
             return None;
         }
         properties.try_fold(0, |parent, (name, _)| match self.shapes[parent].likely {
-            likely if likely != 0 && *self.shapes[likely].name == *name => Some(likely),
+            likely if likely != 0 && same_name(&self.shapes[likely].name, name) => Some(likely),
             _ => self.unlikely_shape(parent, name),
         })
     }

@@ -35,10 +35,14 @@ impl Pointer {
 
     #[inline]
     pub fn find<'a>(&self, root: Value<'a>) -> Option<Value<'a>> {
-        self.0.iter().try_fold(root, |value, token| match token.index {
-            Some(index) if value.kind() == Kind::Array => value.items().nth(index),
-            _ => value.get(&token.name),
-        })
+        let mut value = root;
+        for token in &self.0 {
+            value = match token.index {
+                Some(index) if value.kind() == Kind::Array => value.items().nth(index)?,
+                _ => value.get(&token.name)?,
+            };
+        }
+        Some(value)
     }
 }
 

@@ -50,6 +50,12 @@ impl Node {
         if self.tag >= tag::ARRAY { self.bits as usize } else { 1 }
     }
 
+    /// `text` is that of its tape.
+    #[inline(always)]
+    pub fn spells(&self, name: &str, text: &[u8]) -> bool {
+        self.len as usize == name.len() && scan::same(&text[self.text_range()], name.as_bytes())
+    }
+
     #[inline]
     pub fn text_range(&self) -> std::ops::Range<usize> {
         self.bits as usize..self.bits as usize + self.len as usize

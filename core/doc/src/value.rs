@@ -225,17 +225,19 @@ impl<'a> Value<'a> {
         }
         let nodes = &self.tape.nodes;
         let text = self.tape.text.as_bytes();
-        let is_wanted = |candidate: &Node| {
-            candidate.len as usize == name.len() && crate::scan::same(&text[candidate.text_range()], name.as_bytes())
-        };
         let mut at = self.at + 1;
         // With no container among the values, each name's place is known without waiting for the value before it.
         if node.span() == 2 * node.len as usize + 1 {
-            let index = nodes[at..self.at + node.span()].iter().step_by(2).position(is_wanted)?;
-            return Some(Value { tape: self.tape, at: at + 2 * index + 1 });
+            for [candidate, _] in nodes[at..self.at + node.span()].as_chunks().0 {
+                if candidate.spells(name, text) {
+                    return Some(Value { tape: self.tape, at: at + 1 });
+                }
+                at += 2;
+            }
+            return None;
         }
         for _ in 0..node.len {
-            if is_wanted(&nodes[at]) {
+            if nodes[at].spells(name, text) {
                 return Some(Value { tape: self.tape, at: at + 1 });
             }
             at += 1 + nodes[at + 1].span();

@@ -56,6 +56,11 @@ export function describe(): void {
   reply({ functions: signatures({ ...module }), methods }, "the module");
 }
 
+/** Replies with the text of each transform's function. */
+export function showLambdas(): void {
+  reply(lambdas.map((lambda) => Function.prototype.toString.call(lambda)), "the module");
+}
+
 export function construct(): void {
   copyStrings();
   const state = readRequest(), range = read();

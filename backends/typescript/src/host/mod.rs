@@ -5,6 +5,7 @@ pub mod timers;
 
 use crate::decimals::Decimals;
 use crate::heap::Heap;
+use crate::reads::Reads;
 use crate::wire::{Decoder, Encoder};
 use calls::Calls;
 use deno_core::{OpState, op2, v8};
@@ -21,6 +22,8 @@ use std::sync::Arc;
 pub struct Host {
     pub message: Encoder,
     pub decimals: Decimals,
+    /// By transform. Empty for a class, which gets whole documents.
+    pub reads: Vec<Reads>,
     /// By transform. Empty in a shuffler.
     pub uses_state: Vec<bool>,
     /// Set if the module has timers or expiry.
@@ -72,6 +75,7 @@ impl Host {
         Self {
             message: Encoder::new(),
             decimals: Decimals::default(),
+            reads: Vec::new(),
             state: None,
             uses_state: Vec::new(),
             moments: None,

@@ -13,6 +13,23 @@ fn a_function_gives_none_one_or_many() {
 }
 
 #[test]
+fn a_function_cannot_tell_that_it_gets_only_the_properties_that_it_names() {
+    let docs = [r#"{"a": {"x": [1]}, "b": 1234567890123456.78, "c": 3}"#, r#"{"b": null, "c": 3}"#, "{}"];
+    let outputs = |module: &str| {
+        let mut shard = Project::new(module).shard();
+        shard.process(&docs).unwrap();
+        shard.take()
+    };
+    let named = "({ a, b = 'none' }: any) => ({ a, b })";
+    let expected = [r#"{"a":{"x":[1]},"b":1234567890123456.78}"#, r#"{"b":null}"#, r#"{"b":"none"}"#];
+    assert_eq!(outputs(&format!("export const fromOrders = {named}")), expected);
+    assert_eq!(outputs(&format!("export const fromOrders = (doc: any) => ({named})(doc)")), expected);
+
+    let replaced = "export let fromOrders = (doc: any) => doc.a; fromOrders = (doc: any) => ({ c: doc.c })";
+    assert_eq!(outputs(replaced), [r#"{"c":3}"#, r#"{"c":3}"#, "{}"]);
+}
+
+#[test]
 fn full_outputs_end_a_call_early() {
     let mut shard = Project::of_body("return {text: 'x'.repeat(1 << 20)}").shard();
     let taken = shard.process(&["{}"; 50]).unwrap();

@@ -53,7 +53,9 @@ fn long_decimals_are_numbers_that_keep_their_digits() {
         run("return {amount: doc.p, half: doc.p / 2, type: typeof doc.p}", r#"{"p":0.500000000000000000001}"#);
     assert_eq!(renamed.unwrap(), r#"{"amount":0.500000000000000000001,"half":0.25,"type":"number"}"#);
     assert_has(&run("return {amount: doc.price}", doc).unwrap_err(), &["record 0", "/amount may or may not", "/price"]);
-    assert_has(&run("return {count: 1}", doc).unwrap_err(), &["record 0", "/count may or may not", "/wei"]);
+    let count = run("return {count: doc.wei ? 1 : 0}", doc);
+    assert_has(&count.unwrap_err(), &["record 0", "/count may or may not", "/wei"]);
+    assert_eq!(run("return {count: doc.k ? 1 : 0}", doc).unwrap(), r#"{"count":1}"#);
     assert_has(&run("return doc", r#"{"vast":1e400}"#).unwrap_err(), &["record 0", "/vast of the output is Infinity"]);
 }
 
