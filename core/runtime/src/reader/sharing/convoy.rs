@@ -107,7 +107,10 @@ impl Convoy {
     pub fn poll(&mut self, wake: &Signal, slot: usize, now: Instant) -> Result<Answer> {
         let Some(seat) = self.seats.iter().find(|seat| seat.wake.is_same(wake)) else { return Ok(Answer::Leave) };
         let position = seat.positions[slot];
-        if self.windows[slot].stretch_from(position).is_none() {
+        if self.windows[slot].stretch_from(position).is_some() {
+            // The consumer is not asked this time, and may have more.
+            wake.raise();
+        } else {
             if !self.make_room(slot, now) {
                 self.is_awaited = true;
                 return Ok(Answer::Wait);
@@ -121,9 +124,6 @@ impl Convoy {
         let fetch = self.take(slot, position);
         for seat in self.seats.iter_mut().filter(|seat| seat.wake.is_same(wake)) {
             seat.positions[slot] = fetch.polled.next;
-        }
-        if self.windows[slot].stretch_from(fetch.polled.next).is_some() {
-            wake.raise();
         }
         self.trim(slot, now);
         Ok(Answer::Fetched(fetch))

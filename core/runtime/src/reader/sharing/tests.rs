@@ -194,7 +194,7 @@ fn an_error_goes_only_to_the_readers_that_need_those_records() {
 
 #[test]
 fn every_reader_gets_every_record_once_whatever_their_paces() {
-    for seed in 0..15 {
+    for seed in 0..60 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let rig = Rig::new();
         let mut written = 0;
@@ -221,7 +221,8 @@ fn every_reader_gets_every_record_once_whatever_their_paces() {
             written += 1;
             readers.iter_mut().for_each(Reader::run);
         }
-        assert!(readers.iter().all(|reader| reader.next == [written; 2]), "seed {seed}");
+        let ends: Vec<_> = readers.iter().map(|reader| reader.next).collect();
+        assert_eq!(ends, vec![[written; 2]; readers.len()], "seed {seed}");
         assert_eq!(rig.consumers(), 1, "seed {seed}");
         drop(readers);
         assert_eq!(rig.held_bytes(), 0, "seed {seed}");
