@@ -2,31 +2,38 @@
 # CARGO_TARGET_DIR. TypeScript runs on V8 where its archive can be had; set ENGINE=v8 or ENGINE=quickjs to choose.
 SHELL := bash
 env := source scripts/env.sh &&
-built := $(env) PATH=$$CARGO_TARGET_DIR/release:$$PATH
+# `install`, `demo` and `bench` take the programs of this target: build or optimize.
+BUILD ?= build
+programs = $$CARGO_TARGET_DIR/$(if $(filter optimize,$(BUILD)),optimized/bin,release)
+built = $(env) PATH=$(programs):$$CARGO_TARGET_DIR/release:$$PATH
 PREFIX ?= $(HOME)/.local
 PORT ?= 9092
 # The tests mostly wait for servers.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help build install dist demo test chaos views simulate fuzz lint bench kafka
+.PHONY: help build optimize install dist demo test chaos views simulate fuzz lint bench kafka
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
 
-build: ## Build an optimized derivant
+build: ## Build derivant for release
 	@scripts/setup.sh build
 	@$(env) cargo build --release --locked $$(engine)
 
-install: build ## Install it in PREFIX/bin (~/.local/bin)
+optimize: ## Build it twice, the second time for what the first did in the benchmarks
+	@scripts/setup.sh optimize
+	@scripts/optimize.sh
+
+install: $(BUILD) ## Install it in PREFIX/bin (~/.local/bin)
 	@install -d "$(PREFIX)/bin"
-	@$(env) install "$$CARGO_TARGET_DIR"/release/derivant{,-python} "$(PREFIX)/bin"
+	@$(env) install "$(programs)"/derivant{,-python} "$(PREFIX)/bin"
 	@echo "Installed $(PREFIX)/bin/derivant"
 
-dist: build ## Pack it as a release archive and a Python wheel, in dist/
+dist: optimize ## Pack it as a release archive and a Python wheel, in dist/
 	@scripts/setup.sh dist
-	@$(env) scripts/dist.sh
+	@$(env) scripts/dist.sh "$$CARGO_TARGET_DIR/optimized/bin"
 
-demo: build ## Run a small pipeline, with no broker
+demo: $(BUILD) ## Run a small pipeline, with no broker
 	@$(built) examples/demo/run.sh
 
 test: ## Run the tests, on real Kafka and PostgreSQL; TEST=word runs some
@@ -62,7 +69,7 @@ lint: ## Check formatting, lints and types
 	@$(env) cargo build --workspace --locked $$(engine)
 	@$(env) PATH=$$CARGO_TARGET_DIR/debug:$$PATH scripts/check-types.sh
 
-bench: build ## Run every benchmark, or one: ARGS=latency (see bench/run.sh)
+bench: $(BUILD) ## Run every benchmark, or one: ARGS=latency (see bench/run.sh)
 	@scripts/setup.sh bench
 	@$(env) cargo build --release --locked $$(engine) -p derivant -p derivant-bench-data
 	@$(built) bench/run.sh $(ARGS)

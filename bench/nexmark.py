@@ -77,8 +77,13 @@ def main() -> None:
     parser.add_argument("--queries", nargs="+", choices=list(read_queries()), default=list(read_queries()))
     parser.add_argument("--events", type=int, default=5_000_000, help="bids in the large run")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--views-only", action="store_true", help="run each view once, and compare nothing")
     options = parser.parse_args()
     suite = Suite(Cluster(options.brokers))
+    if options.views_only:
+        for name in options.queries:
+            suite.run_once("view", name, options.events)
+        return
     engines.install("flink")
     print_heading("Query", "View, CPU µs", "Flink, CPU µs", "CPU ratio", "Rate ratio", "View, MB", "Flink, MB")
     cpu_ratios: list[float] = []

@@ -15,13 +15,17 @@ def registry(known: list[dict[str, str]]) -> Generator[str]:
     schemas = list(known)
 
     class Handler(http.server.BaseHTTPRequestHandler):
-        def answer(self, body: object) -> None:
-            self.send_response(200)
+        def answer(self, body: object, status: int = 200) -> None:
+            self.send_response(status)
             self.end_headers()
             self.wfile.write(orjson.dumps(body))
 
         def do_GET(self) -> None:
-            self.answer(schemas[int(urllib.parse.urlsplit(self.path).path.rpartition("/")[2]) - 1])
+            wanted = urllib.parse.urlsplit(self.path).path.rpartition("/")[2]
+            if wanted == "latest":
+                self.answer({"error_code": 40401, "message": "Subject not found"}, 404)
+            else:
+                self.answer(schemas[int(wanted) - 1])
 
         def do_POST(self) -> None:
             schemas.append(orjson.loads(self.rfile.read(int(self.headers["Content-Length"]))))

@@ -4,6 +4,7 @@
 //! stable ABI. The stub is not shipped: the worker preloads the user's libpython, and that supplies the symbols.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 const SYMBOLS: &str = include_str!("../backends/python/host/symbols.txt");
@@ -15,7 +16,8 @@ pub fn link() -> Result<(), Box<dyn std::error::Error>> {
     let source = folder.join("python_stub.c");
     let stub = folder.join("python_stub.so");
     fs::write(&source, SYMBOLS.split_whitespace().map(|name| format!("void {name}(void) {{}}\n")).collect::<String>())?;
-    let mut compile = cc::Build::new().try_get_compiler()?.to_command();
+    // Without CFLAGS, which under `scripts/optimize.sh` would link a profiler into the stub.
+    let mut compile = Command::new(cc::Build::new().try_get_compiler()?.path());
     compile.args(["-shared", "-nostdlib", &format!("-Wl,-soname,{SONAME}"), "-o"]).args([&stub, &source]);
     assert!(compile.status()?.success(), "cannot compile {}", source.display());
     println!("cargo::rustc-link-arg-bin=derivant-python={}", stub.display());

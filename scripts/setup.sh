@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whatever is missing: system packages with apt, and other tools under ~/.cache/derivant.
-#   setup.sh [build] [kafka] [test] [lint] [bench] [dist]      by default, build
+#   setup.sh [build] [kafka] [test] [lint] [bench] [optimize] [dist]      by default, build
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/env.sh
@@ -15,8 +15,9 @@ for group in $groups; do
   case $group in
     build | kafka) ;;
     test | bench) groups+=" build kafka" ;;
+    optimize) groups+=" bench build kafka" ;;
     lint | dist) groups+=" build" ;;
-    *) fail "no such group: $group (choose from build, kafka, test, lint, bench, dist)" ;;
+    *) fail "no such group: $group (choose from build, kafka, test, lint, bench, optimize, dist)" ;;
   esac
 done
 
@@ -102,7 +103,7 @@ from_npm() {
   [ -x "$home/node_modules/.bin/$1" ] || npm install --silent --no-audit --no-fund --prefix "$home" "$1@$2"
   ln -sf "$home/node_modules/.bin/$1" "$tools/bin/"
 }
-# from_conda PACKAGE VERSION PROGRAM does the same from conda-forge. With no client for it, only the tests that need
+# from_conda PACKAGE VERSION PROGRAM [MORE...] does the same from conda-forge. With no client for it, only the tests that need
 # PROGRAM fail.
 from_conda() {
   local home=$tools/$1-$2 client
@@ -111,7 +112,7 @@ from_conda() {
       has "$3" || echo "warning: some checks need $3: install it, or install micromamba and run this again" >&2
       return
     fi
-    "$client" create -q -y -p "$home" --override-channels -c conda-forge "$1=$2" >&2
+    "$client" create -q -y -p "$home" --override-channels -c conda-forge "$1=$2" "${@:4}" >&2
   fi
   ln -sf "$home/bin/$3" "$tools/bin/"
 }
@@ -158,6 +159,10 @@ if wanted lint; then
   from_conda actionlint 1.7.12 actionlint
   from_pypi ruff 0.17.8
   { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 || rustup component add clippy rustfmt
+fi
+if wanted optimize; then
+  llvm=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+  from_conda clang "$llvm" clang-"$llvm" llvm-tools="$llvm"
 fi
 if wanted dist; then
   from_pypi auditwheel 6.8.2

@@ -30,10 +30,11 @@ jobs:
   archive:
     # The archive needs the glibc that it was built with, or a later one.
     runs-on: ubuntu-22.04
-    timeout-minutes: 90
+    timeout-minutes: 150
     steps:
       - uses: actions/checkout@v4
       - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/setup-python@v5
         with: { python-version: "3.11" }
       - run: make dist ENGINE=v8

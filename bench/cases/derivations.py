@@ -1,4 +1,4 @@
-"""Other ways to run the same derivation: as a class, with no schema, and on the embedded log."""
+"""Other ways to run the same derivation: as a class, as a view, with no schema, and on the embedded log."""
 
 import time
 from functools import partial
@@ -10,6 +10,11 @@ from workloads import CATALOGS, WORKLOADS, Spec, catalog
 from cases.trial import BIDS, Case, Trial, documents
 
 MODULES = {"python": "classes.py", "typescript": "classes.ts"}
+VIEWS = {
+    "map": "SELECT auction, bidder, price * 0.908 AS price, date_time, extra FROM bids",
+    "totals": """SELECT auction, count(*) AS bids, sum(price) AS total, min(price) AS low, max(price) AS high
+                 FROM bids GROUP BY auction""",
+}
 
 
 def workload_catalog(trial: Trial, name: str, language: str) -> Spec:
@@ -25,6 +30,16 @@ def checked_run(trial: Trial, name: str, spec: Spec, *arguments: str) -> Cost:
 
 def as_usual(name: str, language: str, trial: Trial) -> Cost:
     return checked_run(trial, name, workload_catalog(trial, name, language))
+
+
+def drained(name: str, language: str, trial: Trial) -> Cost:
+    return checked_run(trial, name, workload_catalog(trial, name, language), "--drain")
+
+
+def as_view(name: str, trial: Trial) -> Cost:
+    bids = workload_catalog(trial, name, "sql")["collections"]["bids"]
+    results = {"topic": trial.output, "view": VIEWS[name]}
+    return checked_run(trial, name, {"collections": {"bids": bids, "results": results}})
 
 
 def as_class(name: str, language: str, trial: Trial) -> Cost:
@@ -83,4 +98,12 @@ CASES = [
         ]
     ),
     Case("pydantic's share of the class", pydantic_alone, against="python map"),
+    Case("view map", partial(as_view, "map"), against="sql map"),
+    Case("sql totals", partial(as_usual, "totals", "sql")),
+    Case("view totals", partial(as_view, "totals"), against="sql totals"),
+    *(
+        Case(f"{language} {name}", partial(drained, name, language))
+        for name in ["tumbling", "sessions", "timers"]
+        for language in ["sql", *MODULES]
+    ),
 ]

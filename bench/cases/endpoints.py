@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from functools import partial
 
+import duckdb
 import orjson
 from cluster import require
 from process import Cost, measure
@@ -55,6 +56,14 @@ def file(trial: Trial) -> Cost:
     return cost
 
 
+def parquet(trial: Trial) -> Cost:
+    cost = add_accounts(trial, {"parquet": {"url": "out"}}, {"path": "accounts"})
+    with duckdb.connect() as database:
+        database.read_parquet(f"{trial.folder}/out/accounts/*/*.parquet").create_view("accounts")
+        require("the files", database.execute(TALLY).fetchone(), trial.inputs.totals())
+    return cost
+
+
 def sqlite(trial: Trial) -> Cost:
     cost = add_accounts(trial, {"sqlite": {"path": "out.sqlite"}}, {"table": "accounts"})
     with contextlib.closing(sqlite3.connect(trial.folder / "out.sqlite")) as database:
@@ -101,6 +110,7 @@ CASES = [
     Case("endpoint kafka", partial(kafka, "json")),
     Case("endpoint kafka, Avro", partial(kafka, "avro"), against="endpoint kafka"),
     Case("endpoint file", file),
+    Case("endpoint parquet", parquet, against="endpoint file"),
     Case("endpoint sqlite", sqlite),
     *upserts("postgres by hand", merge_by_hand),
     *upserts("endpoint postgres", materialize, against="postgres by hand"),
