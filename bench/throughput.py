@@ -9,7 +9,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +38,8 @@ class Rig:
     cluster: Cluster
     route: route.Route
     registry: str | None = None
+    # Checking an answer takes as long as a run, so repeats are not checked again.
+    checked: set[tuple[str, str, int]] = field(default_factory=set[tuple[str, str, int]])
 
     def run_once(self, engine: str, workload: Workload, count: int) -> Cost:
         self.cluster.load(workload.input, count, self.route.compression)
@@ -47,7 +49,9 @@ class Rig:
                 self.cluster.create(*topics[:-1])
             command = engines.command(engine, workload, self.route, self.registry, count, output, Path(scratch))
             cost = measure(command, Path(scratch) / "engine.log")
-            self.cluster.check(workload.job, count, *topics[-workload.branches :])
+            if (engine, workload.name, count) not in self.checked:
+                self.cluster.check(workload.job, count, *topics[-workload.branches :])
+                self.checked.add((engine, workload.name, count))
         return cost
 
 
@@ -59,12 +63,12 @@ def steady_state(engine: str, name: str, large: int, run: Callable[[int], Cost])
     return Result(engine, name, large, cpu_micros, rate, more.peak_bytes / 1e6)
 
 
-def print_table(results: list[Result], title: str, field: str, style: str) -> None:
+def print_table(results: list[Result], title: str, name: str, style: str) -> None:
     """Markdown, with the median of each engine's repeats."""
     workloads = list(dict.fromkeys(result.workload for result in results))
     print(f"\n| {title} | {' | '.join(workloads)} |\n|---|{'--:|' * len(workloads)}")
     for engine in dict.fromkeys(result.engine for result in results):
-        repeats = [[getattr(it, field) for it in results if (it.engine, it.workload) == (engine, w)] for w in workloads]
+        repeats = [[getattr(it, name) for it in results if (it.engine, it.workload) == (engine, w)] for w in workloads]
         print(f"| {engine} | {' | '.join(format(statistics.median(it), style) if it else '' for it in repeats)} |")
 
 
