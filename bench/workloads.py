@@ -66,7 +66,7 @@ WORKLOADS = {
         Workload("timers", "bids", {"bid": ["/auction"]}, has_timers=True),
         Workload("bare", "bids", {"bid": None}, has_schemas=False, like="map"),
         Workload("wide", "payments", {"payment": None}, scale=0.2, has_schemas=False),
-        Workload("avro", "avro_payments", {"payment": None}, scale=0.2, has_schemas=False, is_avro=True, like="wide"),
+        Workload("avro", "avro_payments", {"payment": None}, scale=0.6, has_schemas=False, is_avro=True, like="wide"),
         Workload("hot", "clicks", {"click": ["/site"]}, key=["/name"], totalled=True, has_schemas=False),
         Workload("text", "clicks", {"click": None}, has_schemas=False),
         Workload("chain", "bids", {"bid": None}, scale=0.5, has_schemas=False, steps=5),
