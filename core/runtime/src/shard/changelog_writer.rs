@@ -225,6 +225,12 @@ pub(super) fn end_without_claim(setup: &ShardSetup, ending: &Ending) -> Result<(
     write_ending(setup, &mut *new_producer(setup, TRANSACTION_TIMEOUT)?, ending)
 }
 
+/// For a shard that has claimed its changelog, and is told to leave before it can close. It would else seem lost.
+pub(super) fn end_unfinished(setup: &ShardSetup) -> Result<()> {
+    let _turn = turn_after_rest(setup)?;
+    end_without_claim(setup, &Ending::Clean)
+}
+
 /// A resting shard whose task stops still has its lease, and so may make a producer for its last commits.
 fn turn_after_rest(setup: &ShardSetup) -> Result<Turn> {
     let last_turn = |_| setup.ensure_leased().and_then(|()| setup.crowd.take_last_turn());

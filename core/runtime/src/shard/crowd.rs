@@ -49,7 +49,7 @@ impl Crowd {
     pub(super) fn take_turn(&self, leave: &Receiver<()>) -> Result<Turn> {
         select_biased! {
             send(self.turns.0, ()) -> _ => Ok(Turn(self.turns.1.clone())),
-            recv(leave) -> _ => Err(transient!("the shard is leaving this worker")),
+            recv(leave) -> _ => Err(transient!("the shard is leaving this worker before its turn")),
         }
     }
 

@@ -202,8 +202,8 @@ impl Shard {
         }
         let next = match stage {
             Stage::Ended => return Ok((Stage::Ended, Step::Done)),
-            Stage::Waiting { .. } | Stage::Claimed(_) | Stage::Restored(_) if self.setup.is_leaving() => Stage::Ended,
-            Stage::Halted(_) if self.setup.is_leaving() => Stage::Ended,
+            Stage::Waiting { .. } | Stage::Halted(_) if self.setup.is_leaving() => Stage::Ended,
+            Stage::Claimed(_) | Stage::Restored(_) if self.setup.is_leaving() => return Err(ShardSetup::given_way()),
             Stage::Halted(stop) if self.setup.admitted.requests.current().skips(&stop) => self.go_on_from(*stop),
             Stage::Halted(_) => return Ok((stage, Step::Wait(HALTED_WAIT))),
             Stage::Waiting { until } => {
@@ -265,6 +265,12 @@ impl Shard {
                 }
             }
             error if !error.is_transient() => self.stop(&error),
+            error if error == ShardSetup::given_way() => {
+                if let Err(error) = changelog_writer::end_unfinished(&self.setup) {
+                    tracing::debug!("{}: could not record its end: {error}", self.setup.label());
+                }
+                Stage::Ended
+            }
             _ if self.setup.is_leaving() => Stage::Ended,
             error => self.retry_later(&error),
         }

@@ -85,7 +85,11 @@ impl ShardSetup {
 
     /// Lets long work that can be done again give way to a shutdown or a handover.
     pub(super) fn ensure_staying(&self) -> Result<()> {
-        if self.is_leaving() { Err(transient!("the shard is leaving this worker")) } else { Ok(()) }
+        if self.is_leaving() { Err(Self::given_way()) } else { Ok(()) }
+    }
+
+    pub(super) fn given_way() -> Error {
+        transient!("the shard is leaving this worker")
     }
 
     /// Waits for a commit that is under way, and frees the thread that commits.

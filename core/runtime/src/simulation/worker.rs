@@ -81,6 +81,10 @@ impl SimulatedTask {
         self.admitted.task.name()
     }
 
+    pub fn changelog(&self) -> &str {
+        &self.admitted.changelog
+    }
+
     pub fn shard_count(&self) -> u32 {
         self.admitted.shards()
     }

@@ -6,6 +6,7 @@ use super::model::{self, Event};
 use super::pipeline::{Catalog, Counted, Database, Json, NAMESPACE};
 use super::store::Disk;
 use super::worker::{SimulatedTask, SimulatedWorker};
+use crate::stored::changelog::{Ending, read_last_commits};
 use derivant_error::Result;
 use derivant_log::{Log, NewTopic};
 use derivant_task::Environment;
@@ -235,5 +236,20 @@ impl World {
         assert_eq!(model::sorted(model::parse(&self.log.values("copied"))), wanted, "the copy differs");
         assert_eq!(model::sorted(model::parse(&self.database.lock().rows)), wanted, "the table differs");
         results
+    }
+}
+
+#[test]
+fn a_shard_that_is_told_to_leave_at_any_step_of_its_takeover_records_a_clean_end() {
+    for steps in 1..6 {
+        let World { environment, database, catalogs, .. } = World::new(0);
+        let tasks = catalogs[0].tasks(&Disk::default(), &database);
+        let task = &mut SimulatedWorker::start(&environment, &tasks).unwrap().tasks[0];
+        task.hold(0);
+        (0..steps).for_each(|_| _ = task.step(1.0));
+        task.release(0);
+        (0..100).for_each(|_| _ = task.step(1.0));
+        let last_commits = read_last_commits(&*environment.log, task.changelog()).unwrap();
+        assert_eq!(last_commits[0].ending, Some(Ending::Clean), "after {steps} steps");
     }
 }
