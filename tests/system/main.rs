@@ -48,6 +48,7 @@ mod ownership;
 mod packages;
 mod patterns;
 mod plan;
+mod pruning;
 mod publish;
 mod python;
 mod rebuilds;

@@ -1,11 +1,13 @@
 //! Checked SQL as a [`Program`], which opens a connection for each shard and each reader.
 
 use crate::instance::SqlInstance;
+use crate::parameter::Origin;
 use crate::program::CheckedSql;
 use crate::shuffle::SqlShuffler;
 use crate::state::RowDivider;
 use derivant_derive::time::TimeRules;
 use derivant_derive::{Instance, Program, ShardSpec};
+use derivant_doc::Pointer;
 use derivant_error::{Context, Result};
 use derivant_task::{Divider, Shuffler};
 use std::sync::Arc;
@@ -27,6 +29,14 @@ impl Program for SqlProgram {
 
     fn is_stateful(&self, transform: usize) -> bool {
         self.0.lambdas[transform].is_stateful
+    }
+
+    fn reads(&self, transform: usize) -> Option<Vec<String>> {
+        let parameters = self.0.lambdas[transform].parameters.iter();
+        Pointer::first_names(parameters.filter_map(|parameter| match &parameter.origin {
+            Origin::Document(extractor, _) => Some(&extractor.pointer),
+            _ => None,
+        }))
     }
 
     fn time_rules(&self) -> Option<&TimeRules> {

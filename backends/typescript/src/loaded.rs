@@ -9,7 +9,7 @@ use derivant_derive::module::{Form, Lambdas, LentState, LoadedModule, StateUpdat
 use derivant_derive::time::{Moment, Moments, TimeRules};
 use derivant_derive::{Outputs, ReturnFlag, ShardSpec};
 use derivant_doc::{Doc, Value};
-use derivant_error::{Context, Error, Result};
+use derivant_error::{Context, Error, Result, ensure};
 use derivant_task::{Input, Shuffler};
 use serde_json::json;
 use std::sync::Arc;
@@ -26,8 +26,10 @@ pub struct Prepared {
     pub form: Form,
     pub is_async: bool,
     pub has_close: bool,
-    /// By transform.
+    /// Both by transform.
     pub stateful: Vec<bool>,
+    /// What its documents are sure to have.
+    pub reads: Vec<Reads>,
     pub time_rules: Option<TimeRules>,
     /// The module's file, as messages show it.
     pub file: String,
@@ -63,10 +65,18 @@ impl Prepared {
 }
 
 /// Goes by the functions that this engine will really call, however the module came to export them.
-fn find_reads(engine: &mut Engine) -> Result<()> {
+fn find_reads(engine: &mut Engine, prepared: &Prepared) -> Result<()> {
     let replies = engine.ask("showLambdas", &[], "the module").map_err(|failure| failure.stop("the module"))?;
     let texts = replies.iter().flat_map(|(_, texts)| texts.items());
     engine.host.reads = texts.map(|text| Reads::of(text.as_str().unwrap_or_default())).collect();
+    for ((found, promised), name) in engine.host.reads.iter().zip(&prepared.reads).zip(&prepared.script.names) {
+        ensure!(
+            *promised == Reads::Whole || found == promised,
+            "{} assigns another function to `{name}` than it did when it was checked\n  hint: make the choice within \
+             `{name}`",
+            prepared.file
+        );
+    }
     Ok(())
 }
 
@@ -82,7 +92,7 @@ impl Loaded {
         engine.host.moments = prepared.time_rules.as_ref().map(|_| Moments::new(&prepared.derivation));
         engine.host.decimals = Decimals::for_module(prepared.form);
         if prepared.form == Form::Functions {
-            find_reads(&mut engine)?;
+            find_reads(&mut engine, prepared)?;
         }
         if prepared.is_async {
             engine.ask("becomeAsync", &[], "the module").map_err(|failure| failure.stop("the module"))?;
@@ -245,7 +255,7 @@ impl ModuleShuffler {
         let mut engine = prepared.engine()?;
         let name = Doc::from(&json!(function));
         engine.ask("becomeShuffler", &[name.root()], function).map_err(|failure| failure.stop(function))?;
-        find_reads(&mut engine)?;
+        find_reads(&mut engine, prepared)?;
         Ok(Self { engine, prepared: prepared.clone(), function: function.into(), keys: Outputs::default() })
     }
 }

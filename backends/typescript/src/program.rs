@@ -6,6 +6,7 @@ use crate::files::Files;
 use crate::loaded::{CLOSE, Loaded, ModuleShuffler, ON_TIMER, Prepared};
 use crate::naming::camel_case;
 use crate::outline::Outline;
+use crate::reads::Reads;
 use derivant_catalog::{Code, Derivation, Diagnostics, Shuffle, Span, Transform, Using, nearest};
 use derivant_derive::module::{ClassMemory, Driver, Form, data_files};
 use derivant_derive::time::TimeRules;
@@ -32,6 +33,7 @@ struct Exports {
 struct Signature {
     parameters: usize,
     is_async: bool,
+    text: String,
 }
 
 pub struct ModuleProgram {
@@ -100,9 +102,18 @@ impl ModuleProgram {
             .as_ref()
             .map(|methods| outline.class_memory(&script.files.main, instance_memory(methods, &script.names, &outline)));
         let derivation = derivation.clone();
-        let prepared = Arc::new(Prepared { derivation, script, form, is_async, has_close, stateful, time_rules, file });
+        let reads = reads_of_exports(&script, &exports);
+        let prepared =
+            Arc::new(Prepared { derivation, script, form, is_async, has_close, stateful, reads, time_rules, file });
         Some(Self { prepared, outline, class_memory })
     }
+}
+
+/// By transform.
+fn reads_of_exports(script: &Script, exports: &Exports) -> Vec<Reads> {
+    let main = script.files.scripts().find(|(url, _)| **url == script.files.main).filter(|_| exports.methods.is_none());
+    let reads = |name| Some(Reads::of_export(&main.as_ref()?.1, name, &exports.functions.get(name)?.text));
+    script.names.iter().map(|name| reads(name.as_str()).unwrap_or(Reads::Whole)).collect()
 }
 
 /// Whether the name is that of a transform's function, or of its shuffle function.
@@ -247,6 +258,13 @@ impl Program for ModuleProgram {
 
     fn is_stateful(&self, transform: usize) -> bool {
         self.prepared.stateful[transform]
+    }
+
+    fn reads(&self, transform: usize) -> Option<Vec<String>> {
+        match &self.prepared.reads[transform] {
+            Reads::Properties(names) => Some(names.clone()),
+            Reads::Whole => None,
+        }
     }
 
     fn class_memory(&self) -> Option<&ClassMemory> {

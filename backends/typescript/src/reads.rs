@@ -23,6 +23,16 @@ impl Reads {
         let names = names_read(&format!("({function})")).filter(|names| names.len() <= MOST_NAMES);
         names.map_or(Self::Whole, |names| Self::Properties(names.into_iter().collect()))
     }
+
+    /// What every load of `module` will read. An export that it computes, as from the date, may differ the next time.
+    pub fn of_export(module: &str, name: &str, function: &str) -> Self {
+        let has_the_name = function.split_once('(').is_some_and(|(head, _)| head.ends_with(&format!(" {name}")));
+        let declaration = match has_the_name {
+            true => format!("export {function}"),
+            false => format!("export const {name} = {function}"),
+        };
+        if module.contains(&declaration) { Self::of(function) } else { Self::Whole }
+    }
 }
 
 /// `None` if the function may do anything else with its document.
@@ -109,6 +119,16 @@ mod tests {
             "(doc, ctx, x = doc?.a) => { const { 'b': y } = doc; return [x, y].map(() => doc.a); }",
         ] {
             assert_eq!(Reads::of(function), Reads::Properties(vec!["a".into(), "b".into()]), "{function}");
+        }
+    }
+
+    #[test]
+    fn only_an_export_that_is_written_out_is_known_before_a_load() {
+        let (declared, arrow) = ("function f(doc) { return doc.a; }", "(doc) => doc.a");
+        let module = format!("export {declared}\nexport const g = {arrow};\nexport const h = Date.now() % 2 ? f : g;");
+        for (name, function) in [("f", declared), ("g", arrow)] {
+            assert_eq!(Reads::of_export(&module, name, function), Reads::Properties(vec!["a".into()]));
+            assert_eq!(Reads::of_export(&module, "h", function), Reads::Whole);
         }
     }
 

@@ -56,6 +56,11 @@ fn step_task(plan: &Arc<ViewPlan>, spec: &TaskSpec) -> Task {
         Ok(Box::new(route::Router::new(&step_spec.feeds[feed].source.collection, scan)?))
     };
     let mut spec = spec.clone();
+    for (feed, input) in spec.feeds.iter_mut().zip(&divided.steps[index].inputs) {
+        if let Input::Source(scan) = input {
+            feed.reads = source::properties_read(&feed.source.collection, scan);
+        }
+    }
     spec.dividers = Some(Arc::new(move |family| Box::new(division::StepDivider::new(&divided, index, family))));
     Task { spec, work, shufflers: Some(Arc::new(shufflers)) }
 }

@@ -7,7 +7,7 @@ use crate::state::{Owner, step_part};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use derivant_catalog::{Collection, Location, pointer_of};
-use derivant_doc::{self as doc, Extractor, Json, Tape};
+use derivant_doc::{self as doc, Extractor, Json, Pointer, Tape};
 use derivant_error::Result;
 use derivant_task::{Input, metadata};
 use derivant_view::{Scan, SourceColumn};
@@ -134,6 +134,17 @@ impl Fields {
     pub fn write(&self, doc: doc::Value<'_>, input: &Input<'_>, out: &mut Vec<u8>) {
         self.0.iter().for_each(|field| field.write(doc, input, out));
     }
+}
+
+/// The only properties of a document's root that a scan reads. `None` if it needs them all.
+pub fn properties_read(collection: &Collection, scan: &Scan) -> Option<Vec<String>> {
+    if scan.is_table && collection.read_schema.reduces() {
+        return None;
+    }
+    Pointer::first_names(Fields::new(collection, scan, |_| true).0.iter().filter_map(|field| match field {
+        Field::Document(extractor, _) => Some(&extractor.pointer),
+        _ => None,
+    }))
 }
 
 pub struct Source {

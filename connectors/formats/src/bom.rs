@@ -1,6 +1,6 @@
 //! Records that start with a byte order mark, as many Windows programs write them.
 
-use derivant_doc::{Id, Tape};
+use derivant_doc::{Id, NameFilter, Tape};
 use derivant_task::Undecoded;
 use std::borrow::Cow;
 
@@ -28,8 +28,13 @@ fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, [u8
 /// Appends the JSON value that the bytes hold.
 #[inline]
 pub fn parse_json(bytes: &[u8], tape: &mut Tape) -> Result<Id, Undecoded> {
+    parse_json_keeping(bytes, &NameFilter::ALL, tape)
+}
+
+#[inline]
+pub fn parse_json_keeping(bytes: &[u8], wanted: &NameFilter, tape: &mut Tape) -> Result<Id, Undecoded> {
     // A mark is not JSON, so only text that fails need be looked at for one.
-    tape.parse(bytes).or_else(|_| parse_again(bytes, tape))
+    tape.parse_keeping(bytes, wanted).or_else(|_| parse_again(bytes, tape))
 }
 
 #[cold]

@@ -1,11 +1,11 @@
 //! The decoder of each topic format.
 
-use crate::bom::{parse_json, without_mark};
+use crate::bom::{parse_json_keeping, without_mark};
 use crate::debezium::Debezium;
 use crate::framed::Framed;
 use crate::registry::{Registry, RegistrySettings};
 use derivant_catalog::{Collection, Format};
-use derivant_doc::{Id, Pointer, Tape};
+use derivant_doc::{Id, NameFilter, Pointer, Tape};
 use derivant_error::{Context, Error, Result};
 use derivant_task::record_parts::with_record_parts;
 use derivant_task::{Decoder, Formats, Undecoded, unframe};
@@ -44,7 +44,7 @@ impl Decoders {
     fn key_decoder(&self, collection: &Collection, key_at: &Pointer) -> Result<Box<dyn Decoder>> {
         Ok(match (collection.topic.format, self.optional_registry()?) {
             (Format::Debezium, _) => self.value_decoder(collection)?,
-            (_, None) => Box::new(Json),
+            (_, None) => Box::new(Json { wanted: NameFilter::ALL }),
             (_, Some(registry)) => {
                 Box::new(Framed::new(registry, collection.read_schema.shape().locate(key_at).0.clone()))
             }
@@ -54,7 +54,7 @@ impl Decoders {
     fn value_decoder(&self, collection: &Collection) -> Result<Box<dyn Decoder>> {
         let shape = || collection.read_schema.shape().clone();
         Ok(match collection.topic.format {
-            Format::Json => Box::new(Json),
+            Format::Json => Box::new(Json { wanted: NameFilter::ALL }),
             Format::Text => Box::new(Text),
             Format::Avro | Format::Protobuf => Box::new(Framed::new(self.registry(&collection.topic.name)?, shape())),
             Format::Debezium => Box::new(Debezium::new(collection, self.optional_registry()?)),
@@ -62,18 +62,25 @@ impl Decoders {
     }
 }
 
-struct Json;
+struct Json {
+    wanted: NameFilter,
+}
 
 impl Decoder for Json {
     #[inline]
     fn value(&mut self, bytes: &[u8], tape: &mut Tape) -> Result<Option<Id>, Undecoded> {
-        let Some((_, body)) = unframe(bytes) else { return parse_json(bytes, tape).map(Some) };
-        parse_json(body, tape).map(Some).map_err(|undecoded| match undecoded {
+        let Some((_, body)) = unframe(bytes) else { return parse_json_keeping(bytes, &self.wanted, tape).map(Some) };
+        parse_json_keeping(body, &self.wanted, tape).map(Some).map_err(|undecoded| match undecoded {
             Undecoded::Bad(cause) => {
                 Undecoded::Bad(format!("{cause}. It has a schema id: is the topic's `format` avro or protobuf?"))
             }
             other => other,
         })
+    }
+
+    fn keep_only(&mut self, names: &[String]) -> bool {
+        self.wanted = NameFilter::of(names);
+        true
     }
 
     fn key(&mut self, bytes: &[u8], tape: &mut Tape) -> Result<Option<Id>, Undecoded> {

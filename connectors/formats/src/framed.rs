@@ -20,20 +20,22 @@ enum Compiled {
 pub struct Framed {
     registry: Arc<Registry>,
     shape: Shape,
+    /// Set if the other fields of an Avro record may be left out.
+    wanted: Option<Vec<String>>,
     /// In order of id.
     compiled: Vec<(SchemaId, Compiled)>,
 }
 
 impl Framed {
     pub fn new(registry: Arc<Registry>, shape: Shape) -> Self {
-        Self { registry, shape, compiled: Vec::new() }
+        Self { registry, shape, wanted: None, compiled: Vec::new() }
     }
 
     #[cold]
     fn compile(&mut self, id: SchemaId) -> Result<usize, Undecoded> {
         let schema = self.registry.by_id(id)?;
         let compiled = match schema.schema_type {
-            SchemaType::Avro => avro::Reader::new(&schema, &self.shape).map(Compiled::Avro),
+            SchemaType::Avro => avro::Reader::new(&schema, &self.shape, self.wanted.as_deref()).map(Compiled::Avro),
             SchemaType::Protobuf => protobuf::Reader::new(&schema, &self.shape).map(Compiled::Protobuf),
             SchemaType::Json => Ok(Compiled::Json),
         };
@@ -68,6 +70,12 @@ impl Decoder for Framed {
     #[inline]
     fn record(&mut self, _: &[u8], place: &Place<'_>, tape: &mut Tape) -> Result<Option<Id>, Undecoded> {
         self.value(&framed_value(place.record()).unwrap_or_default(), tape)
+    }
+
+    fn keep_only(&mut self, names: &[String]) -> bool {
+        self.wanted = Some(names.to_vec());
+        self.compiled.clear();
+        true
     }
 
     fn key(&mut self, bytes: &[u8], tape: &mut Tape) -> Result<Option<Id>, Undecoded> {

@@ -128,6 +128,12 @@ impl Budget {
         Self(tape.size() + allowance.min(4 * MAX_BYTES))
     }
 
+    /// Counts bytes that were left off the tape, so that the same records are refused with and without them.
+    #[inline(always)]
+    pub fn spend(&mut self, bytes: usize) {
+        self.0 = self.0.saturating_sub(bytes);
+    }
+
     /// Called for each container at `depth`, and for each item that may take no input.
     #[inline(always)]
     pub fn check(self, depth: usize, tape: &Tape) -> Result<()> {

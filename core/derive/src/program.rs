@@ -27,6 +27,11 @@ pub trait Program: Send + Sync {
     /// Whether the transform's lambda can see what an earlier call left behind, or leave anything.
     fn is_stateful(&self, transform: usize) -> bool;
 
+    /// The only properties of a document's root that the transform's lambda can read, if that is known.
+    fn reads(&self, _transform: usize) -> Option<Vec<String>> {
+        None
+    }
+
     /// Set for a class. It counts as stateful, but its text may show that it keeps nothing.
     fn class_memory(&self) -> Option<&ClassMemory> {
         None

@@ -46,8 +46,9 @@ pub fn derivation_task(
         rules.apply_to(&mut spec);
     }
     for (transform, feed) in spec.feeds.iter_mut().enumerate() {
-        if let Routing::Lambda { fingerprint, .. } = &mut feed.routing {
-            *fingerprint = program.shuffle_fingerprint(transform);
+        match &mut feed.routing {
+            Routing::Lambda { fingerprint, .. } => *fingerprint = program.shuffle_fingerprint(transform),
+            Routing::Any | Routing::Key(_) => feed.reads = program.reads(transform),
         }
     }
 

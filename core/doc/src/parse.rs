@@ -1,5 +1,6 @@
 //! JSON text onto a tape. The text is copied once, and strings without escapes point into that copy.
 
+use crate::name_filter::{NameFilter, NameHash};
 use crate::tape::tag;
 use crate::{Id, Kind, MAX_BYTES, MAX_DEPTH, Tape, digits, scan};
 
@@ -27,7 +28,13 @@ pub enum ParseErrorKind {
 
 impl Tape {
     /// Appends the one value that `json` holds. After an error the tape is as it was.
+    #[inline]
     pub fn parse(&mut self, json: &[u8]) -> Result<Id, ParseError> {
+        self.parse_keeping(json, &NameFilter::ALL)
+    }
+
+    /// As [`Tape::parse`], with the same errors. The root may lack the properties that are not `wanted`.
+    pub fn parse_keeping(&mut self, json: &[u8], wanted: &NameFilter) -> Result<Id, ParseError> {
         if json.len() > MAX_BYTES {
             return Err(ParseError { problem: ParseErrorKind::Size, at: MAX_BYTES });
         }
@@ -37,7 +44,7 @@ impl Tape {
         let id = self.next_id();
         let base = self.text.len();
         self.text.push_str(text);
-        let mut parser = Parser { tape: self, text, base, error: None };
+        let mut parser = Parser { tape: self, text, base, wanted, error: None };
         let end = parser.value(0, 0).map(|end| parser.skip_space(end));
         let error = match end {
             Some(end) if end == json.len() => return Ok(id),
@@ -66,6 +73,7 @@ struct Parser<'a> {
     text: &'a str,
     /// Where the copy of `text` starts in the tape's.
     base: usize,
+    wanted: &'a NameFilter,
     error: Option<ParseError>,
 }
 
@@ -139,29 +147,33 @@ impl Parser<'_> {
         let open = self.tape.open_object();
         let mut at = self.skip_space(at);
         let mut count = 0;
-        // One bit for each name's hash. Only if two names share a bit must the object be searched for repeats.
-        let mut seen = [0u64; 4];
+        let wanted = if depth == 1 { self.wanted } else { &NameFilter::ALL };
+        // Only if two names have the same hash must the object be searched for repeats.
+        let mut seen = NameFilter::default();
         let mut may_repeat = false;
         if self.byte(at) != b'}' {
             loop {
                 if self.byte(at) != b'"' {
                     return self.fail(ParseErrorKind::Expected("a quoted name"), at);
                 }
+                let name_node = self.tape.nodes.len();
                 let end = self.string(at + 1)?;
-                let hash = (end - at) * 31 + usize::from(self.byte(at + 1)) * 7 + usize::from(self.byte(end - 2));
-                let word = &mut seen[hash / 64 % 4];
-                let bit = 1 << (hash % 64);
-                // The hash is of the name as spelled, so one with escapes could repeat any other.
+                let hash = NameHash::new(end - at - 2, self.byte(at + 1), self.byte(end - 2));
+                // The hash is of the name as spelled, so one with escapes could be any other.
                 let is_escaped = self.tape.nodes.last().is_some_and(|name| name.tag != tag::PLAIN);
-                may_repeat |= *word & bit != 0 || is_escaped;
-                *word |= bit;
                 at = self.skip_space(end);
                 if self.byte(at) != b':' {
                     return self.fail(ParseErrorKind::Expected("`:`"), at);
                 }
                 at = self.value(at + 1, depth)?;
                 at = self.skip_space(at);
-                count += 1;
+                if wanted.may_have(hash) || is_escaped {
+                    may_repeat |= seen.may_have(hash) || is_escaped;
+                    seen.insert(hash);
+                    count += 1;
+                } else {
+                    self.tape.nodes.truncate(name_node);
+                }
                 match self.byte(at) {
                     b',' => at = self.skip_space(at + 1),
                     b'}' => break,

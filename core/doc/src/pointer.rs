@@ -33,6 +33,11 @@ impl Pointer {
         Self(self.0.iter().cloned().chain([Token::new(name)]).collect())
     }
 
+    /// The properties of the root that these lead into. `None` if one is the root itself.
+    pub fn first_names<'a>(pointers: impl IntoIterator<Item = &'a Self>) -> Option<Vec<String>> {
+        pointers.into_iter().map(|pointer| Some(pointer.0.first()?.name.clone())).collect()
+    }
+
     #[inline]
     pub fn find<'a>(&self, root: Value<'a>) -> Option<Value<'a>> {
         let mut value = root;

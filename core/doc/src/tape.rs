@@ -94,6 +94,7 @@ impl Name {
         Self { text: padded.into(), len: text.len(), tag: if plain { tag::PLAIN } else { tag::STRING } }
     }
 
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.text[..self.len]
     }
@@ -126,6 +127,9 @@ pub struct Tape {
 }
 
 impl Tape {
+    /// What a value or a name adds to [`Tape::size`], apart from its text.
+    pub const NODE_SIZE: usize = size_of::<Node>();
+
     pub fn with_capacity(nodes: usize, text: usize) -> Self {
         Self { nodes: Vec::with_capacity(nodes), text: String::with_capacity(text) }
     }
@@ -144,7 +148,7 @@ impl Tape {
     /// Bytes in use.
     #[inline]
     pub fn size(&self) -> usize {
-        self.nodes.len() * size_of::<Node>() + self.text.len()
+        self.nodes.len() * Self::NODE_SIZE + self.text.len()
     }
 
     #[inline]

@@ -41,6 +41,33 @@ fn parsing_copying_and_writing_keep_the_document() {
 }
 
 #[test]
+fn a_filter_keeps_the_wanted_properties_and_refuses_the_same_text() {
+    let (mut rng, mut tape) = (Rng::with_seed(7), Tape::default());
+    let mut left_out = 0;
+    for _ in 0..5000 {
+        // Short names repeat, and some are spelled with escapes.
+        let names: Vec<_> = (0..8).map(|_| random_text(&mut rng)).collect();
+        let spell = |name: &String, rng: &mut Rng| match rng.u32(..4) {
+            0 => json!(name).to_string().replace('a', "\\u0061"),
+            _ => json!(name).to_string(),
+        };
+        let properties = names.iter().map(|name| format!("{}:{}", spell(name, &mut rng), random_tree(&mut rng, 2)));
+        let mut text = format!("{{{}}}", properties.collect::<Vec<_>>().join(",")).into_bytes();
+        if rng.u32(..4) == 0 {
+            text.remove(rng.usize(..text.len()));
+        }
+        let pruned = tape.parse_keeping(&text, &NameFilter::of(&names[..3])).map(|id| tape.get(id));
+        let whole = Doc::parse(&text);
+        assert_eq!(pruned.as_ref().err(), whole.as_ref().err());
+        if let (Ok(pruned), Ok(whole)) = (pruned, whole) {
+            names[..3].iter().for_each(|name| assert_eq!(pruned.get(name), whole.root().get(name)));
+            left_out += whole.root().len() - pruned.len();
+        }
+    }
+    assert!(left_out > 2000, "{left_out}");
+}
+
+#[test]
 fn damaged_text_is_judged_as_serde_json_judges_it() {
     let mut rng = Rng::with_seed(2);
     for _ in 0..20_000 {

@@ -110,6 +110,13 @@ impl Schema {
         }
     }
 
+    /// The root's properties that decide whether a document is valid. `None` if any may.
+    pub fn checked_properties(&self) -> Option<impl Iterator<Item = &str>> {
+        let Shape { properties, additional_properties, enumeration, .. } = &self.shape;
+        let ignores_others = self.envelope.is_some() && additional_properties.is_none() && enumeration.is_none();
+        ignores_others.then(|| properties.keys().map(String::as_str))
+    }
+
     /// For documents that are yet to be given these properties. `None` if the schema says more than its shape.
     pub fn quick_check_without(&self, names: &[&str]) -> Option<QuickCheck> {
         self.envelope.is_some().then(|| QuickCheck(Envelope::new(&self.shape.with_optional(names))))

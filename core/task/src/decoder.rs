@@ -44,6 +44,12 @@ pub trait Decoder {
         self.value(bytes, tape)
     }
 
+    /// From now on it may leave all other properties out of a document's root. It must still refuse the same records.
+    /// False if the format cannot, or if it must see every record of a partition.
+    fn keep_only(&mut self, _names: &[String]) -> bool {
+        false
+    }
+
     /// Whether this tombstone only repeats a delete that another record has told of.
     fn skips_tombstone(&mut self, _place: &Place<'_>) -> Result<bool, Undecoded> {
         Ok(false)

@@ -147,13 +147,17 @@ impl InferredSchema {
         self.unchanged_for = if widens { 0 } else { self.unchanged_for + 1 };
     }
 
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.unchanged_for >= 10_000
+    }
+
     /// As [`Self::widen`], but once the schema has settled it looks at only some of the documents.
     #[inline]
     pub fn sample(&mut self, doc: Value<'_>) {
-        const SETTLED_AFTER: u64 = 10_000;
         // A prime, so that documents that take turns are all seen.
         const ONE_IN: u64 = 31;
-        if self.unchanged_for < SETTLED_AFTER || self.unchanged_for.is_multiple_of(ONE_IN) {
+        if !self.is_settled() || self.unchanged_for.is_multiple_of(ONE_IN) {
             self.widen(doc);
         } else {
             self.unchanged_for += 1;

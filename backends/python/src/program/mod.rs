@@ -67,6 +67,10 @@ impl Program for PythonProgram {
         self.stateful[transform]
     }
 
+    fn reads(&self, transform: usize) -> Option<Vec<String>> {
+        self.lambdas[transform].property_names()
+    }
+
     fn class_memory(&self) -> Option<&ClassMemory> {
         self.class_memory.as_ref()
     }

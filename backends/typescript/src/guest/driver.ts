@@ -46,7 +46,8 @@ export function describe(): void {
         if (typeof value !== "function" || found.has(name) || value.isDefault) continue;
         // A wrapper such as `(...args) => inner(...args)` may pass on a context.
         const parameters = value.length === 0 && String(value).includes("...") ? 2 : value.length;
-        found.set(name, { parameters, isAsync: String(value[Symbol.toStringTag]).startsWith("Async") });
+        const isAsync = String(value[Symbol.toStringTag]).startsWith("Async");
+        found.set(name, { parameters, isAsync, text: Function.prototype.toString.call(value) });
       }
     }
     return Object.fromEntries(found);

@@ -10,13 +10,22 @@ use derivant_schema::Shape;
 pub struct Reader {
     root: AvroType,
     records: Vec<RecordFields>,
+    /// Set if only some of the root's fields are wanted. It says of each whether it is.
+    wanted: Option<Box<[bool]>>,
     speller: Speller,
 }
 
 impl Reader {
-    pub fn new(schema: &Registered, declared: &Shape) -> derivant_error::Result<Self> {
+    /// With `wanted`, the root's other fields are checked and left out.
+    pub fn new(schema: &Registered, declared: &Shape, wanted: Option<&[String]>) -> derivant_error::Result<Self> {
         let (root, records) = schema::compile(schema, declared)?;
-        Ok(Self { root, records, speller: Speller::default() })
+        let wanted = match (&root, wanted) {
+            (AvroType::Record(place), Some(names)) => {
+                Some(records[*place].iter().map(|(field, _)| names.iter().any(|name| name == field.as_str())).collect())
+            }
+            _ => None,
+        };
+        Ok(Self { root, records, wanted, speller: Speller::default() })
     }
 
     #[inline]
@@ -34,7 +43,11 @@ impl Reader {
             speller: &mut self.speller,
             trail: Trail::default(),
         };
-        match reading.value(&self.root, 0) {
+        let outcome = match (&self.root, &self.wanted) {
+            (AvroType::Record(place), Some(wanted)) => reading.pruned_root(*place, wanted),
+            (root, _) => reading.value(root, 0),
+        };
+        match outcome {
             Ok(()) if reading.bytes.0.is_empty() => Ok(()),
             Ok(()) => Err(reading.trail.finish(Malformed::Trailing)),
             Err(problem) => Err(reading.trail.finish(problem)),
@@ -74,6 +87,50 @@ impl<'a> AvroCursor<'a> {
         let open = self.tape.open_object();
         let count = self.fields(place, depth)?;
         self.tape.close_counted(open, count);
+        Ok(())
+    }
+
+    fn pruned_root(&mut self, place: usize, wanted: &[bool]) -> Result<()> {
+        let open = self.tape.open_object();
+        for ((name, of), &is_wanted) in self.records[place].iter().zip(wanted) {
+            let outcome = if is_wanted {
+                self.tape.name(name);
+                self.value(of, 1)
+            } else {
+                self.budget.spend(Tape::NODE_SIZE + name.as_str().len());
+                self.skip_field(of)
+            };
+            outcome.map_err(|problem| self.trail.within(name.as_str(), problem))?;
+        }
+        self.tape.close_distinct(open);
+        Ok(())
+    }
+
+    /// Fails just where reading it would.
+    #[inline(always)]
+    fn skip_field(&mut self, mut of: &AvroType) -> Result<()> {
+        while let AvroType::Union(branches) = of {
+            of = self.choose(branches)?;
+        }
+        let size = match of {
+            AvroType::Null => Tape::NODE_SIZE,
+            AvroType::Long => self.bytes.varint().map(|_| Tape::NODE_SIZE)?,
+            AvroType::String => {
+                let bytes = self.sized(None)?;
+                if !bytes.is_ascii() {
+                    text(bytes)?;
+                }
+                Tape::NODE_SIZE + bytes.len()
+            }
+            _ => {
+                let (mark, before) = (self.tape.mark(), self.tape.size());
+                self.rarer_value(of, 1)?;
+                let size = self.tape.size() - before;
+                self.tape.truncate(mark);
+                size
+            }
+        };
+        self.budget.spend(size);
         Ok(())
     }
 

@@ -4,9 +4,17 @@ use crate::tests::{json_of, mutate};
 use derivant_schema::{Schema, Shape};
 use serde_json::{Value, json};
 
+fn registered(schema: &Value) -> Registered {
+    Registered { schema_type: SchemaType::Avro, text: schema.to_string(), references: Vec::new() }
+}
+
 fn reader(schema: &Value, declared: &Shape) -> derivant_error::Result<Reader> {
-    let schema = Registered { schema_type: SchemaType::Avro, text: schema.to_string(), references: Vec::new() };
-    Reader::new(&schema, declared)
+    Reader::new(&registered(schema), declared, None)
+}
+
+fn reader_of_fields(schema: &Value, wanted: &[&str]) -> Reader {
+    let wanted: Vec<_> = wanted.iter().map(|name| name.to_string()).collect();
+    Reader::new(&registered(schema), &Shape::anything(), Some(&wanted)).unwrap()
 }
 
 fn read_declared(schema: &Value, declared: Value, bytes: &[u8]) -> Result<String, String> {
@@ -143,6 +151,35 @@ fn hostile_lengths_and_nesting_are_refused() {
     let list = record("L", json!({"next": ["null", "L"]}));
     assert_eq!(read(&list, b"\x02\x00").unwrap(), r#"{"next":{"next":null}}"#);
     assert_eq!(refusal(list, &[2; 100_000]), "it is nested more than 128 deep");
+}
+
+#[test]
+fn unwanted_fields_are_left_out_and_still_checked() {
+    let fields = json!({"a": "long", "b": ["null", "string"], "c": "string", "d": ["null", "R"], "e": "boolean"});
+    let schema = record("R", fields);
+    let bytes = b"\x02\x02\x04\xc3\xa9\x02x\x02\x04\x00\x02y\x00\x00\x01";
+    let mut pruning = reader_of_fields(&schema, &["c", "d"]);
+    let expected = r#"{"c":"x","d":{"a":2,"b":null,"c":"y","d":null,"e":false}}"#;
+    assert_eq!(json_of(|tape| pruning.read(bytes, tape)).unwrap(), expected);
+
+    let (mut whole, mut pruning) = (reader(&schema, &Shape::anything()).unwrap(), reader_of_fields(&schema, &["c"]));
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..5000 {
+        let damaged = mutate(bytes, &mut random);
+        let field = |reader: &mut Reader| {
+            json_of(|tape| reader.read(&damaged, tape)).map(|json| json.parse::<Value>().unwrap()["c"].take())
+        };
+        assert_eq!(field(&mut pruning), field(&mut whole));
+    }
+}
+
+#[test]
+fn unwanted_fields_count_toward_the_limit_on_size() {
+    let nulls = json!({"type": "array", "items": "null"});
+    let schema = record("R", json!({"a": nulls, "b": nulls}));
+    let half = [long(40_000), long(0)].concat();
+    let refusal = json_of(|tape| reader_of_fields(&schema, &["b"]).read(&half.repeat(2), tape)).unwrap_err();
+    assert_eq!(refusal, "at /b, it expands to too large a document");
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn round_trip(shape: &Shape, is_inferred: bool, latest: Option<&Value>, doc: &st
         return (schema, Err(misfit.to_string()));
     }
     let registered = Registered { schema_type: SchemaType::Avro, text: schema.to_string(), references: Vec::new() };
-    let read = json_of(|tape| Reader::new(&registered, &Shape::anything()).unwrap().read(&bytes, tape));
+    let read = json_of(|tape| Reader::new(&registered, &Shape::anything(), None).unwrap().read(&bytes, tape));
     (schema, read)
 }
 

@@ -3,7 +3,7 @@
 use super::diff::Change;
 use super::record::Lineage;
 use super::topics::Topics;
-use crate::reader::{FeedPlan, ReadPlan};
+use crate::reader::{FeedPlan, Pruning, ReadPlan};
 use crate::shard::Goals;
 use crate::shard::RequestBoard;
 use crate::stored::registry::Registry;
@@ -11,7 +11,7 @@ use crate::stored::requests::Requests;
 use derivant_catalog::Writer;
 use derivant_error::Result;
 use derivant_task::{Environment, Feed, Outlet, Routing, Task, TaskSpec, Work};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Admitted {
     pub task: TaskSpec,
@@ -63,6 +63,8 @@ impl Admitted {
                 epoch: stored.epoch(),
                 start: stored.start.clone().filter(|_| feed.via.is_none()),
                 limits: None,
+                // A document that waits in the state may be given to a later lambda, which reads more of it.
+                pruning: Pruning::of(feed).filter(|_| !record.may_hold_documents).map(Arc::new),
             });
         }
         let shared_salt = registry.salt()?;

@@ -80,6 +80,7 @@ impl Tail {
             epoch: 0,
             start,
             limits,
+            pruning: None,
         };
         // Until a writer has stored the salt there is none to agree with, and reading must not create one.
         let stored_salt =

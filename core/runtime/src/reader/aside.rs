@@ -19,12 +19,17 @@ impl AsideDecoder {
     pub fn with_keys(environment: &Environment, plan: &ReadPlan) -> Result<Self> {
         let mut plan = plan.clone();
         plan.feeds.iter_mut().for_each(|feed| feed.every_partition = true);
-        BatchDecoder::new(environment, &plan).map(Self)
+        Self::of_whole_documents(environment, plan)
     }
 
     pub fn without_keys(environment: &Environment, plan: &ReadPlan) -> Result<Self> {
         let mut plan = plan.clone();
         plan.feeds.iter_mut().for_each(|feed| feed.feed.routing = Routing::Any);
+        Self::of_whole_documents(environment, plan)
+    }
+
+    fn of_whole_documents(environment: &Environment, mut plan: ReadPlan) -> Result<Self> {
+        plan.feeds.iter_mut().for_each(|feed| feed.pruning = None);
         BatchDecoder::new(environment, &plan).map(Self)
     }
 

@@ -7,6 +7,7 @@ use super::batch::Batch;
 use super::decoded::{DecodedBatch, Slot, Status, check, is_selected};
 use super::delivery::{DecodedDelivery, Delivery, Fetched};
 use super::plan::{FeedPlan, ReadPlan};
+use super::pruning::{Pruning, is_sample};
 use super::redaction::Redaction;
 use super::sharing::Documents;
 use super::shuffle::ShuffleKeys;
@@ -14,8 +15,9 @@ use super::tombstone::{Tombstone, Tombstones};
 use derivant_doc::{Id, Tape};
 use derivant_error::Result;
 use derivant_log::{Log, Records};
+use derivant_schema::is_delete;
 use derivant_task::envelope::Carried;
-use derivant_task::{Decoder, Environment, Place, Undecoded, redacts_on_read};
+use derivant_task::{Decoder, Environment, Place, Routing, Undecoded, redacts_on_read};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -74,6 +76,8 @@ struct FeedDecoder {
     plan: FeedPlan,
     log: Arc<dyn Log>,
     format: Box<dyn Decoder>,
+    /// Set if the feed's documents may be pruned.
+    pruning_format: Option<Box<dyn Decoder>>,
     tombstones: Tombstones,
     /// Set if the source redacts on read.
     redaction: Option<Redaction>,
@@ -97,10 +101,16 @@ pub(super) enum Contents {
 impl FeedDecoder {
     fn new(environment: &Environment, reading: &ReadPlan, plan: &FeedPlan) -> Result<Self> {
         let collection = &plan.feed.source.collection;
+        let mut pruning_format = None;
+        if let Some(pruning) = &plan.pruning {
+            let mut format = environment.formats.decoder(collection)?;
+            pruning_format = format.keep_only(&pruning.kept).then_some(format);
+        }
         Ok(Self {
             plan: plan.clone(),
             log: environment.log.clone(),
             format: environment.formats.decoder(collection)?,
+            pruning_format,
             tombstones: Tombstones::default(),
             redaction: redacts_on_read(collection).then(|| Redaction::new(collection, &reading.salt)),
             shuffle_keys: ShuffleKeys::new(environment, reading),
@@ -112,6 +122,7 @@ impl FeedDecoder {
         let count = batch.records.len();
         let mut slots = Vec::with_capacity(count);
         let mut redacted = None;
+        let mut is_pruned = false;
         let tape = if self.redaction.is_some() {
             Arc::new(self.read_and_redact(batch, &mut slots, redacted.insert(Records::default()))?)
         } else if let Some(shared) = batch.documents.as_ref().filter(|_| self.reads_as_others_do()) {
@@ -121,15 +132,16 @@ impl FeedDecoder {
             documents.tape.clone()
         } else {
             let mut tape = self.tape_for(batch);
+            is_pruned = self.pruning_format.is_some() && self.plan.pruning.as_deref().is_some_and(Pruning::is_on);
             for index in 0..count {
-                let contents = self.read(batch, index, &mut tape)?;
+                let contents = self.read(batch, index, is_pruned && !is_sample(index), &mut tape)?;
                 slots.push(self.slot(contents, &tape));
             }
             Arc::new(tape)
         };
         self.nodes_per_record = (tape.as_parts().0.len() / 16 / count.max(1) + 1).min(1024);
-        let mut decoded =
-            DecodedBatch { batch: batch.clone(), redacted, tape, slots, times: Vec::new(), keys: Vec::new() };
+        let (times, keys) = (Vec::new(), Vec::new());
+        let mut decoded = DecodedBatch { batch: batch.clone(), redacted, tape, is_pruned, slots, times, keys };
         self.shuffle_keys.add(&self.plan, &mut decoded)?;
         decoded.read_times(&self.plan.feed);
         Ok(decoded)
@@ -152,7 +164,7 @@ impl FeedDecoder {
         let mut tape = self.tape_for(batch);
         let mut contents = Vec::with_capacity(batch.records.len());
         for index in 0..batch.records.len() {
-            contents.push(match self.read(batch, index, &mut tape)? {
+            contents.push(match self.read(batch, index, false, &mut tape)? {
                 Contents::Doc(doc) if collection.read_schema.validate(tape.get(doc)).is_ok() => Contents::Valid(doc),
                 other => other,
             });
@@ -185,7 +197,7 @@ impl FeedDecoder {
         let mut tape = self.tape_for(batch);
         for (index, record) in batch.records.iter().enumerate() {
             clear.clear();
-            let contents = self.read(batch, index, &mut clear)?;
+            let contents = self.read(batch, index, false, &mut clear)?;
             let Some(redaction) = &self.redaction else { break };
             let slot = match contents {
                 Contents::Doc(doc) | Contents::Valid(doc) => {
@@ -214,9 +226,9 @@ impl FeedDecoder {
 
     /// Fails only if the record is not to blame.
     #[inline]
-    fn read(&mut self, batch: &Batch, index: usize, tape: &mut Tape) -> Result<Contents> {
+    fn read(&mut self, batch: &Batch, index: usize, prunes: bool, tape: &mut Tape) -> Result<Contents> {
         let mark = tape.mark();
-        let status = match self.try_read(batch, index, tape) {
+        let status = match self.try_read(batch, index, prunes, tape) {
             Ok(contents) => return Ok(contents),
             Err(Undecoded::Unavailable(error)) => return Err(error.into_transient()),
             Err(Undecoded::Bad(cause)) => Status::Bad(cause.into()),
@@ -227,7 +239,7 @@ impl FeedDecoder {
     }
 
     #[inline]
-    fn try_read(&mut self, batch: &Batch, index: usize, tape: &mut Tape) -> Result<Contents, Undecoded> {
+    fn try_read(&mut self, batch: &Batch, index: usize, prunes: bool, tape: &mut Tape) -> Result<Contents, Undecoded> {
         let source = &self.plan.feed.source;
         let record = batch.records.get(index);
         let times = source.not_before.unwrap_or(i64::MIN)..source.not_after.unwrap_or(i64::MAX);
@@ -252,7 +264,13 @@ impl FeedDecoder {
             index,
         };
         if let Some(bytes) = record.value() {
-            let doc = self.format.record(bytes, &place, tape)?;
+            let format = self.pruning_format.as_mut().filter(|_| prunes).unwrap_or(&mut self.format);
+            let mut doc = format.record(bytes, &place, tape)?;
+            // Under a shuffle lambda it matters whether a delete has anything but its key.
+            let has_lambda = matches!(self.plan.feed.routing, Routing::Lambda { .. });
+            if prunes && has_lambda && doc.is_some_and(|doc| is_delete(tape.get(doc))) {
+                doc = self.format.record(bytes, &place, tape)?;
+            }
             return Ok(doc.map_or(Contents::Nothing(Status::Skipped), Contents::Doc));
         }
         if self.format.skips_tombstone(&place)? {

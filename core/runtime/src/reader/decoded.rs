@@ -1,6 +1,7 @@
 //! A batch as documents, and the checks that make a document an input: the selector, then the schema.
 
 use super::batch::Batch;
+use super::pruning::is_sample;
 use crate::watermark::NO_TIME;
 use derivant_catalog::Source;
 use derivant_doc::{Doc, Extractor, Id, Tape, Value};
@@ -15,6 +16,7 @@ pub(super) struct DecodedBatch {
     /// Where the source redacts on read: a copy of each record that is safe to pass on.
     pub redacted: Option<Records>,
     pub tape: Arc<Tape>,
+    pub is_pruned: bool,
     /// By record.
     pub slots: Vec<Slot>,
     /// By record, for a source with a time field: what is in it, or [`NO_TIME`].
@@ -50,6 +52,15 @@ pub(crate) enum Checked<'a> {
     Bad(String),
 }
 
+/// How much of a record's document was read.
+#[derive(Clone, Copy)]
+pub(crate) enum Extent {
+    Whole,
+    /// Whole, though most of those around it are pruned.
+    Sample,
+    Pruned,
+}
+
 impl Slot {
     pub fn new(status: Status, doc: Option<Id>) -> Self {
         Self { status, doc, key: None }
@@ -65,6 +76,15 @@ impl DecodedBatch {
     #[inline]
     pub fn key(&self, index: usize) -> Option<&[u8]> {
         self.slots[index].key.as_ref().map(|key| &self.keys[key.start as usize..key.end as usize])
+    }
+
+    #[inline]
+    pub fn extent(&self, index: usize) -> Extent {
+        match self.is_pruned {
+            false => Extent::Whole,
+            true if is_sample(index) => Extent::Sample,
+            true => Extent::Pruned,
+        }
     }
 
     /// Selects and validates, unless that has been done.

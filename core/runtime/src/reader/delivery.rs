@@ -1,7 +1,7 @@
 //! What a reader sends to a shard: its next records, in the order to take them, as picks from shared batches.
 
 use super::batch::Batch;
-use super::decoded::{Checked, DecodedBatch};
+use super::decoded::{Checked, DecodedBatch, Extent};
 use super::time_news::TimeNews;
 use crate::Progress;
 use crate::watermark::NO_TIME;
@@ -184,6 +184,11 @@ impl<'a> Picked<'a> {
     #[inline]
     pub fn shuffle_key(self) -> Option<&'a [u8]> {
         self.decoded.key(self.index)
+    }
+
+    #[inline]
+    pub fn extent(self) -> Extent {
+        self.decoded.extent(self.index)
     }
 
     /// Selects and validates its document, unless the reader has.

@@ -4,6 +4,7 @@
 //! sources   fetch a batch for each partition, from where `placement` says that the shards stand
 //! sharing   lets the readers of several tasks fetch and parse one topic together
 //! decode    here or by `decoders` if records are routed by key; otherwise by the one shard that gets the batch
+//! pruning   says which properties the decoding may leave out
 //! merge     order the records in hand by priority and time
 //! router    give each record to its shard's next delivery
 //! watermarks  follow event time, for a task that keeps it
@@ -29,6 +30,7 @@ mod key_encoding;
 mod merge;
 mod placement;
 mod plan;
+mod pruning;
 mod read_ahead;
 mod read_loop;
 mod redaction;
@@ -48,9 +50,10 @@ mod watermarks;
 
 pub(crate) use aside::{Aside, AsideDecoder};
 pub(crate) use decode::BatchDecoder;
-pub(crate) use decoded::Checked;
+pub(crate) use decoded::{Checked, Extent};
 pub(crate) use delivery::DecodedDelivery;
 pub(crate) use plan::{FeedPlan, ReadPlan};
+pub(crate) use pruning::Pruning;
 #[cfg(test)]
 pub(crate) use read_loop::ReadLoop;
 pub(crate) use sharing::Sharing;

@@ -1,5 +1,6 @@
 //! What admission has decided about how a task's feeds are read. Every reader and shard of the task has the same.
 
+use super::pruning::Pruning;
 use crate::watermark::TimePlan;
 use derivant_catalog::OnError;
 use derivant_task::{Feed, Shufflers};
@@ -31,6 +32,7 @@ pub(crate) struct FeedPlan {
     pub start: Option<Vec<i64>>,
     /// By partition: where to stop, if anywhere.
     pub limits: Option<Vec<i64>>,
+    pub pruning: Option<Arc<Pruning>>,
 }
 
 impl ReadPlan {

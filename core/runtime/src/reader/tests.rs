@@ -33,7 +33,7 @@ pub(super) fn plan(shards: u32) -> ReadPlan {
         shards,
         on_error: OnError::DeadLetter,
         salt: Vec::new(),
-        feeds: vec![FeedPlan { feed, every_partition: true, epoch: 0, start: None, limits: None }],
+        feeds: vec![FeedPlan { feed, every_partition: true, epoch: 0, start: None, limits: None, pruning: None }],
         shufflers: None,
         time: None,
     }

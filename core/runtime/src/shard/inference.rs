@@ -1,12 +1,13 @@
 //! The schemas that a shard infers from the documents that pass through it.
 
 use super::setup::ShardSetup;
+use crate::reader::{Extent, ReadPlan};
 use crate::stored::inferred::{SchemaEntry, Schemas};
-use derivant_catalog::{Collection, Writer};
+use derivant_catalog::Collection;
 use derivant_doc::Value;
 use derivant_error::Result;
 use derivant_log::Records;
-use derivant_task::{Environment, Feed, InferredSchema, Outbox, TaskKind};
+use derivant_task::{Environment, InferredSchema, Outbox, TaskKind};
 
 pub(super) struct Inferences {
     /// By feed.
@@ -15,12 +16,6 @@ pub(super) struct Inferences {
     output: Option<SchemaEntry>,
     /// A materialization's fields come from what it reads. No other task's results depend on its sources' schemas.
     needs_every_field: bool,
-}
-
-/// A derivation infers its own collection's schema, so its readers need not.
-fn inferred_source(feed: &Feed) -> Option<&Collection> {
-    let source = &*feed.source.collection;
-    (source.infers && source.writer != Writer::Derivation).then_some(source)
 }
 
 impl Inferences {
@@ -33,7 +28,7 @@ impl Inferences {
             output: None,
             needs_every_field: task.kind == TaskKind::Materialization,
         };
-        if task.infers.is_none() && task.feeds.iter().all(|feed| inferred_source(feed).is_none()) {
+        if task.infers.is_none() && task.feeds.iter().all(|feed| feed.inferred_source().is_none()) {
             return Ok(inferences);
         }
         let schemas = Schemas::read(environment, true)?;
@@ -41,7 +36,7 @@ impl Inferences {
             SchemaEntry::resume(environment, &schemas, collection, &format!("{} {feed_name}", setup.label()))
         };
         for (feed, source) in task.feeds.iter().zip(&mut inferences.sources) {
-            *source = inferred_source(feed).map(|collection| resume(collection, &feed.name)).transpose()?;
+            *source = feed.inferred_source().map(|collection| resume(collection, &feed.name)).transpose()?;
         }
         if let Some(collection) = &task.infers {
             let (entry, inferred) = resume(collection, "")?;
@@ -52,11 +47,21 @@ impl Inferences {
     }
 
     #[inline]
-    pub fn widen_source(&mut self, feed: usize, doc: Value<'_>, is_behind: bool) {
-        match &mut self.sources[feed] {
-            Some((_, inferred)) if is_behind && !self.needs_every_field => inferred.sample(doc),
-            Some((_, inferred)) => inferred.widen(doc),
-            None => {}
+    pub fn widen_source(&mut self, feed: usize, doc: Value<'_>, extent: Extent, is_behind: bool) {
+        let Some((_, inferred)) = &mut self.sources[feed] else { return };
+        match extent {
+            Extent::Whole if is_behind && !self.needs_every_field => inferred.sample(doc),
+            Extent::Whole | Extent::Sample => inferred.widen(doc),
+            Extent::Pruned => {}
+        }
+    }
+
+    /// Lets the readers prune a source for as long as a sample of it is enough.
+    pub fn switch_pruning(&self, reading: &ReadPlan, is_behind: bool) {
+        for (source, feed) in self.sources.iter().zip(&reading.feeds) {
+            if let (Some((_, inferred)), Some(pruning)) = (source, &feed.pruning) {
+                pruning.switch(is_behind && inferred.is_settled());
+            }
         }
     }
 

@@ -38,12 +38,15 @@ impl<'a> Intake<'a> {
         let limits: Vec<_> = self.feeds.iter().map(delay_and_horizon).collect();
         let may_wait = time.is_some_and(Timekeeper::is_ordered);
         let mut is_ordered = may_wait && !pass.tenure.body.takes_any_order();
+        if !places.is_empty() || !self.delivery.behind {
+            pass.tenure.inferences.switch_pruning(&pass.tenure.setup.admitted.reading, self.delivery.behind);
+        }
         for place in places.clone() {
             let picked = self.delivery.get(place);
             let feed = &self.feeds[picked.feed()];
             match picked.check(feed) {
                 Checked::Doc { doc, time: own_time } => {
-                    pass.tenure.inferences.widen_source(picked.feed(), doc, self.delivery.behind);
+                    pass.tenure.inferences.widen_source(picked.feed(), doc, picked.extent(), self.delivery.behind);
                     let (delay, horizon) = limits[picked.feed()];
                     let mut input = Input {
                         transform: picked.feed(),

@@ -194,6 +194,8 @@ pub struct Feed {
     pub carries_rows: bool,
     /// A document may replace what an earlier one with this key has left in the task's results.
     pub replaces_by: Option<Key>,
+    /// The only properties of a document's root that the task's work and its shuffle lambda read, if that is known.
+    pub reads: Option<Vec<String>>,
 }
 
 impl Feed {
@@ -210,12 +212,19 @@ impl Feed {
             via: None,
             carries_rows: false,
             replaces_by: None,
+            reads: None,
         }
     }
 
     /// Whether Derivant fills the topic that is read for this feed alone, and trims it as it is read.
     pub fn is_internal(&self) -> bool {
         self.via.is_some() || self.carries_rows
+    }
+
+    /// The source, if its readers infer its schema. A derivation infers its own collection's.
+    pub fn inferred_source(&self) -> Option<&Collection> {
+        let source = &*self.source.collection;
+        (source.infers && source.writer != Writer::Derivation).then_some(source)
     }
 
     /// The topic that is read.
