@@ -60,16 +60,25 @@ impl<'a> Fixture<'a> {
     /// Never reads past the line's end, since the fixture may be typed as the preview runs.
     fn read_line(&mut self) -> Result<Option<Vec<u8>>> {
         self.line += 1;
+        if std::mem::take(&mut self.after_return) && self.text.fill_buf()?.starts_with(b"\n") {
+            self.text.consume(1);
+        }
         let mut line = Vec::new();
-        // One byte more than a document may have, so that the parser refuses a longer line.
-        for byte in (&mut self.text).take(MAX_BYTES as u64 + 1).bytes() {
-            let byte = byte?;
-            let follows_return = std::mem::replace(&mut self.after_return, byte == b'\r');
-            match byte {
-                b'\n' if follows_return => {}
-                b'\n' | b'\r' => return Ok(Some(line)),
-                _ => line.push(byte),
+        // The parser refuses a line that is cut short here.
+        while line.len() <= MAX_BYTES {
+            let bytes = self.text.fill_buf()?;
+            if let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
+                line.extend_from_slice(&bytes[..end]);
+                self.after_return = bytes[end] == b'\r';
+                self.text.consume(end + 1);
+                return Ok(Some(line));
             }
+            let length = bytes.len();
+            if length == 0 {
+                break;
+            }
+            line.extend_from_slice(bytes);
+            self.text.consume(length);
         }
         Ok(Some(line).filter(|last| !last.is_empty()))
     }
