@@ -65,11 +65,16 @@ impl Prepared {
 }
 
 /// Goes by the functions that this engine will really call, however the module came to export them.
-fn find_reads(engine: &mut Engine, prepared: &Prepared) -> Result<()> {
+fn find_reads(engine: &mut Engine) -> Result<()> {
     let replies = engine.ask("showLambdas", &[], "the module").map_err(|failure| failure.stop("the module"))?;
     let texts = replies.iter().flat_map(|(_, texts)| texts.items());
     engine.host.reads = texts.map(|text| Reads::of(text.as_str().unwrap_or_default())).collect();
-    for ((found, promised), name) in engine.host.reads.iter().zip(&prepared.reads).zip(&prepared.script.names) {
+    Ok(())
+}
+
+/// Documents are pruned by what the functions read when the module was checked.
+fn check_reads(found: &[Reads], prepared: &Prepared) -> Result<()> {
+    for ((found, promised), name) in found.iter().zip(&prepared.reads).zip(&prepared.script.names) {
         ensure!(
             *promised == Reads::Whole || found == promised,
             "{} assigns another function to `{name}` than it did when it was checked\n  hint: make the choice within \
@@ -92,7 +97,8 @@ impl Loaded {
         engine.host.moments = prepared.time_rules.as_ref().map(|_| Moments::new(&prepared.derivation));
         engine.host.decimals = Decimals::for_module(prepared.form);
         if prepared.form == Form::Functions {
-            find_reads(&mut engine, prepared)?;
+            find_reads(&mut engine)?;
+            check_reads(&engine.host.reads, prepared)?;
         }
         if prepared.is_async {
             engine.ask("becomeAsync", &[], "the module").map_err(|failure| failure.stop("the module"))?;
@@ -255,7 +261,7 @@ impl ModuleShuffler {
         let mut engine = prepared.engine()?;
         let name = Doc::from(&json!(function));
         engine.ask("becomeShuffler", &[name.root()], function).map_err(|failure| failure.stop(function))?;
-        find_reads(&mut engine, prepared)?;
+        find_reads(&mut engine)?;
         Ok(Self { engine, prepared: prepared.clone(), function: function.into(), keys: Outputs::default() })
     }
 }
