@@ -42,6 +42,8 @@ class Suite:
         self.queries = read_queries()
         # By query and count: the first engine's answer.
         self.answers: dict[tuple[str, int], str] = {}
+        # Checking an answer takes as long as a run, so repeats are not checked again.
+        self.checked: set[tuple[str, str, int]] = set()
 
     def run_once(self, engine: str, name: str, count: int) -> Cost:
         brokers = self.cluster.brokers
@@ -53,13 +55,18 @@ class Suite:
                 spec = catalog(self.queries[name], count, output)
                 command = [*engines.catch_up(spec, brokers, output, Path(scratch)), "--drain"]
             cost = measure(command, Path(scratch) / "engine.log")
-            self.cluster.settle(output)
-            kind = "latest" if name in UPDATING else "all"
-            answer = bench_data("rows", brokers, output, kind, *UNDECIDED.get(name, []))
+            if (engine, name, count) not in self.checked:
+                self.check(engine, name, count, output)
+        return cost
+
+    def check(self, engine: str, name: str, count: int, output: str) -> None:
+        self.cluster.settle(output)
+        kind = "latest" if name in UPDATING else "all"
+        answer = bench_data("rows", self.cluster.brokers, output, kind, *UNDECIDED.get(name, []))
         require(f"{name} on {engine}", answer, self.answers.setdefault((name, count), answer))
         if rows_of(answer) == 0:
             raise AssertionError(f"{name} on {engine} gave no rows")
-        return cost
+        self.checked.add((engine, name, count))
 
     def steady_state(self, engine: str, name: str, events: int) -> Result:
         result = steady_state(engine, name, events, lambda count: self.run_once(engine, name, count))
