@@ -47,6 +47,16 @@ pub struct Forecast {
 
 /// It changes nothing, and asks no destination outside the log.
 pub fn foresee(environment: &Environment, specs: &[TaskSpec], deletions: &[Deletion]) -> Result<Forecast> {
+    loop {
+        let (forecast, registry) = foresee_once(environment, specs, deletions)?;
+        if forecast.verdict.is_ok() || !registry.is_outdated(environment)? {
+            return Ok(forecast);
+        }
+    }
+}
+
+/// With the registry that it went by.
+fn foresee_once(environment: &Environment, specs: &[TaskSpec], deletions: &[Deletion]) -> Result<(Forecast, Registry)> {
     let mut registry = Registry::read(environment)?;
     let before = TaskRecord::all(&registry)?;
     mark_deleted(&mut registry, deletions)?;
@@ -73,7 +83,7 @@ pub fn foresee(environment: &Environment, specs: &[TaskSpec], deletions: &[Delet
         }
     }
     effects.sort_by_key(|effect| effect.action);
-    Ok(Forecast { effects, verdict: refuse_changes(&changes) })
+    Ok((Forecast { effects, verdict: refuse_changes(&changes) }, registry))
 }
 
 /// A materialization's topics are rebuilt one binding at a time.

@@ -116,7 +116,7 @@ impl TaskRecord {
         tasks.map(|task| Ok((task.into(), Self::read(registry, task)?.unwrap_or_default()))).collect()
     }
 
-    pub(super) fn write(&self, registry: &mut Registry, task: &str) -> Result<()> {
+    pub fn write(&self, registry: &mut Registry, task: &str) -> Result<()> {
         registry.put(&format!("{ENTRY_PREFIX}{task}"), self)
     }
 

@@ -26,6 +26,8 @@ struct Broker {
     epochs: BTreeMap<String, u64>,
     /// The chance that a call fails.
     fault_rate: f64,
+    /// By topic: what happens just before it is next described.
+    interruptions: BTreeMap<String, Box<dyn FnOnce() + Send>>,
 }
 
 struct Topic {
@@ -97,6 +99,11 @@ impl MemoryLog {
         self.broker.lock().fault_rate = rate;
     }
 
+    /// Lets another worker act in the middle of a call, when that call first asks about `topic`.
+    pub fn interrupt(&self, topic: &str, act: impl FnOnce() + Send + 'static) {
+        self.broker.lock().interruptions.insert(topic.into(), Box::new(act));
+    }
+
     /// Writes as another program would, which no fault touches.
     pub fn append(&self, topic: &str, partition: u32, value: &[u8]) {
         self.append_at(topic, partition, 0, value);
@@ -152,6 +159,8 @@ impl Log for MemoryLog {
     }
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        let interruption = self.broker.lock().interruptions.remove(topic);
+        interruption.into_iter().for_each(|act| act());
         let broker = self.broker.lock();
         broker.may_time_out()?;
         Ok(broker.topics.get(topic).map(|it| TopicInfo { id: it.id.clone(), partitions: it.partitions.len() as u32 }))

@@ -24,6 +24,8 @@ pub(crate) const TOMBSTONE_RETENTION_MS: i64 = 604_800_000;
 pub struct Registry {
     topic: String,
     entries: BTreeMap<String, Vec<u8>>,
+    /// The entries as they were read or last saved.
+    saved: BTreeMap<String, Vec<u8>>,
     unsaved: Records,
     writer: Option<Box<dyn Producer>>,
 }
@@ -43,7 +45,7 @@ impl Registry {
 
     /// As [`Registry::read`], for another internal topic that is kept in the same way.
     pub fn read_topic(environment: &Environment, name: &str) -> Result<Self> {
-        Self::load(environment, environment.internal(name), None)
+        Self::load(environment, environment.internal(name), false)
     }
 
     /// Runs `change`, perhaps several times, until what it put is saved with no other change in between.
@@ -64,7 +66,7 @@ impl Registry {
             } else {
                 Self::read_topic(environment, name)
             })
-            .and_then(|mut registry| Ok((change(&mut registry)?, registry.save()?).0));
+            .and_then(|registry| registry.try_change(environment, &mut change));
             match outcome {
                 Err(Error::Fenced) if !locked => locked = true,
                 Err(error) if error.is_transient() && backoff.tries() < 8 => {
@@ -73,6 +75,20 @@ impl Registry {
                 outcome => return outcome,
             }
         }
+    }
+
+    fn try_change<T>(mut self, environment: &Environment, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match change(&mut self) {
+            Ok(outcome) => self.save().map(|()| outcome),
+            Err(error @ Error::Permanent(_)) if self.is_outdated(environment)? => Err(error.into_transient()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether another writer has changed it since it was read. A refusal may then be wrong, since it held old entries
+    /// against topics that are newer than they.
+    pub(crate) fn is_outdated(&self, environment: &Environment) -> Result<bool> {
+        Ok(Self::load(environment, self.topic.clone(), true)?.saved != self.saved)
     }
 
     fn load_locked(environment: &Environment, topic: String) -> Result<Self> {
@@ -84,17 +100,17 @@ impl Registry {
             );
         }
         let writer = environment.log.producer(&topic, TRANSACTION_TIMEOUT)?;
-        Self::load(environment, topic, Some(writer))
+        Ok(Self { writer: Some(writer), ..Self::load(environment, topic, true)? })
     }
 
-    fn load(environment: &Environment, topic: String, writer: Option<Box<dyn Producer>>) -> Result<Self> {
+    fn load(environment: &Environment, topic: String, wait: bool) -> Result<Self> {
         let mut entries = BTreeMap::new();
-        for (name, value) in read_compacted(environment, &topic, writer.is_some())? {
+        for (name, value) in read_compacted(environment, &topic, wait)? {
             let (&version, json) = value.split_first().with_context(|| format!("topic `{topic}` is damaged"))?;
             refuse_newer_format(format_args!("topic `{topic}`"), version, VERSION)?;
             entries.insert(name, json.to_vec());
         }
-        Ok(Self { topic, entries, unsaved: Records::default(), writer })
+        Ok(Self { topic, saved: entries.clone(), entries, unsaved: Records::default(), writer: None })
     }
 
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -146,6 +162,7 @@ impl Registry {
             self.writer = None;
         }
         self.unsaved.clear();
+        self.saved.clone_from(&self.entries);
         Ok(())
     }
 
