@@ -17,8 +17,14 @@ pub enum Malformed {
     NotFinite,
     #[error("a date, time or decimal is out of range")]
     Range,
-    #[error("it has a branch, symbol, boolean or message that the schema lacks")]
-    Choice,
+    #[error("a boolean is neither 0 nor 1")]
+    Boolean,
+    #[error("it has a branch of a union that the schema lacks")]
+    Branch,
+    #[error("it has a symbol of an enum that the schema lacks")]
+    Symbol,
+    #[error("it has a message that the schema lacks")]
+    Message,
     #[error("a field has the wrong wire type")]
     WireType,
     #[error("it is nested more than {MAX_DEPTH} deep")]

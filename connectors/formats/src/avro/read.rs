@@ -70,7 +70,7 @@ impl<'a> AvroCursor<'a> {
     #[inline(always)]
     fn value(&mut self, mut of: &AvroType, depth: usize) -> Result<()> {
         while let AvroType::Union(branches) = of {
-            of = self.choose(branches)?;
+            of = self.choose(branches, Malformed::Branch)?;
         }
         match of {
             AvroType::Null => self.tape.null(),
@@ -110,7 +110,7 @@ impl<'a> AvroCursor<'a> {
     #[inline(always)]
     fn skip_field(&mut self, mut of: &AvroType) -> Result<()> {
         while let AvroType::Union(branches) = of {
-            of = self.choose(branches)?;
+            of = self.choose(branches, Malformed::Branch)?;
         }
         let size = match of {
             AvroType::Null => Tape::NODE_SIZE,
@@ -168,7 +168,7 @@ impl<'a> AvroCursor<'a> {
             }
             AvroType::Boolean => match self.bytes.array()? {
                 [byte @ (0 | 1)] => self.tape.bool(byte == 1),
-                _ => return Err(Malformed::Choice),
+                _ => return Err(Malformed::Boolean),
             },
             AvroType::Float { is_32_bit, names_non_finite } => {
                 let value = if is_32_bit {
@@ -217,7 +217,7 @@ impl<'a> AvroCursor<'a> {
                 self.tape.string(self.speller.format(format_args!("P{months}M{days}DT{seconds}.{millis:03}S")));
             }
             AvroType::Enum(ref symbols) => {
-                let symbol = self.choose(symbols)?;
+                let symbol = self.choose(symbols, Malformed::Symbol)?;
                 self.tape.name(symbol);
             }
             AvroType::Array(ref items) => {
@@ -259,8 +259,8 @@ impl<'a> AvroCursor<'a> {
     }
 
     #[inline(always)]
-    fn choose<'b, T>(&mut self, choices: &'b [T]) -> Result<&'b T> {
-        usize::try_from(self.bytes.zigzag()?).ok().and_then(|index| choices.get(index)).ok_or(Malformed::Choice)
+    fn choose<'b, T>(&mut self, choices: &'b [T], unknown: Malformed) -> Result<&'b T> {
+        usize::try_from(self.bytes.zigzag()?).ok().and_then(|index| choices.get(index)).ok_or(unknown)
     }
 
     /// Takes `size` bytes, or as many as the record says. A negative length reads as too long for any input.

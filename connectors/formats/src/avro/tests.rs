@@ -154,6 +154,15 @@ fn hostile_lengths_and_nesting_are_refused() {
 }
 
 #[test]
+fn a_value_outside_its_types_choices_is_refused_by_its_kind() {
+    let refusal = |schema: Value| read(&schema, b"\x04").unwrap_err();
+    assert_eq!(refusal(json!("boolean")), "a boolean is neither 0 nor 1");
+    assert_eq!(refusal(json!(["null", "long"])), "it has a branch of a union that the schema lacks");
+    let one_symbol = json!({"type": "enum", "name": "E", "symbols": ["A"]});
+    assert_eq!(refusal(one_symbol), "it has a symbol of an enum that the schema lacks");
+}
+
+#[test]
 fn unwanted_fields_are_left_out_and_still_checked() {
     let fields = json!({"a": "long", "b": ["null", "string"], "c": "string", "d": ["null", "R"], "e": "boolean"});
     let schema = record("R", fields);

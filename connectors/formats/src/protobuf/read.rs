@@ -67,13 +67,13 @@ impl Reader {
     fn read_header(&mut self, bytes: &mut Bytes) -> Result<usize> {
         let length = bytes.zigzag()? as u64;
         if length == 0 {
-            return self.schema.first_root.ok_or(Malformed::Choice);
+            return self.schema.first_root.ok_or(Malformed::Message);
         }
         self.path.clear();
         for _ in 0..length {
             self.path.push(bytes.zigzag()?);
         }
-        self.schema.roots.get(&self.path).copied().ok_or(Malformed::Choice)
+        self.schema.roots.get(&self.path).copied().ok_or(Malformed::Message)
     }
 }
 
@@ -234,7 +234,7 @@ impl<'a> ProtobufCursor<'a> {
 
     fn map(&mut self, pair: &Message, occurrences: Range<usize>, depth: usize) -> Result<()> {
         self.budget.check(depth, self.tape)?;
-        let [key, value] = &*pair.fields else { return Err(Malformed::Choice) };
+        let [key, value] = &*pair.fields else { return Err(Malformed::Message) };
         let open = self.tape.open_object();
         for at in occurrences {
             let own = self.split(pair, at..at + 1)?;
