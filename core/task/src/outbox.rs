@@ -132,10 +132,13 @@ pub struct InferredSchema {
     inference: Inference,
     has_widened: bool,
     /// How many documents have come since the last that widened it.
-    unchanged_for: u64,
+    unchanged_for: usize,
 }
 
 impl InferredSchema {
+    /// A settled schema looks at one document in this many. It is a prime, so that documents that take turns are all seen.
+    pub const SAMPLE_INTERVAL: usize = 31;
+
     pub fn new(inference: Inference) -> Self {
         Self { inference, has_widened: false, unchanged_for: 0 }
     }
@@ -155,9 +158,7 @@ impl InferredSchema {
     /// As [`Self::widen`], but once the schema has settled it looks at only some of the documents.
     #[inline]
     pub fn sample(&mut self, doc: Value<'_>) {
-        // A prime, so that documents that take turns are all seen.
-        const ONE_IN: u64 = 31;
-        if !self.is_settled() || self.unchanged_for.is_multiple_of(ONE_IN) {
+        if !self.is_settled() || self.unchanged_for.is_multiple_of(Self::SAMPLE_INTERVAL) {
             self.widen(doc);
         } else {
             self.unchanged_for += 1;

@@ -3,11 +3,8 @@
 //! A record is checked in full either way, so it makes no difference to the results which documents are pruned.
 
 use derivant_doc::Pointer;
-use derivant_task::{Feed, Routing};
+use derivant_task::{Feed, InferredSchema, Routing};
 use std::sync::atomic::{AtomicBool, Ordering};
-
-/// A prime, so that documents that take turns are all seen.
-const ONE_WHOLE_IN: usize = 31;
 
 /// The task's readers and shards share it.
 pub(crate) struct Pruning {
@@ -47,5 +44,5 @@ impl Pruning {
 /// Whether the record at this index of a pruned batch is read whole, for inference.
 #[inline]
 pub(super) fn is_sample(index: usize) -> bool {
-    index.is_multiple_of(ONE_WHOLE_IN)
+    index.is_multiple_of(InferredSchema::SAMPLE_INTERVAL)
 }
