@@ -38,6 +38,8 @@ pub(crate) use dead_letters::claim_dead_letters;
 pub use forecast::{Action, Effect, Forecast, foresee};
 pub use outside_writers::open_for_ingest;
 pub(crate) use owners::TOPIC as OWNERS_TOPIC;
+#[cfg(test)]
+pub(crate) use record::AttemptRecord;
 pub(crate) use record::{Lineage, TaskRecord};
 
 use crate::stored::registry::Registry;

@@ -24,7 +24,7 @@ pub(crate) struct TaskRecord {
     pub(super) lineage: Option<Lineage>,
     /// Set from the start of a split until one is finished.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) attempt: Option<AttemptRecord>,
+    pub attempt: Option<AttemptRecord>,
     pub(super) resets: Resets,
     pub(super) fixed: Facts,
     /// Those that have been removed stay, so that one added later under another name is noticed.
@@ -78,7 +78,7 @@ pub(crate) struct Lineage {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct AttemptRecord {
+pub(crate) struct AttemptRecord {
     /// `None` once it has been given up.
     pub id: Option<String>,
     /// Of the changelog that it fills.

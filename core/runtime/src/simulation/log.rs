@@ -26,8 +26,14 @@ struct Broker {
     epochs: BTreeMap<String, u64>,
     /// The chance that a call fails.
     fault_rate: f64,
-    /// By topic: what happens just before it is next described.
-    interruptions: BTreeMap<String, Box<dyn FnOnce() + Send>>,
+    /// What happens just before each of these calls is next made.
+    interruptions: BTreeMap<Call, Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Call {
+    Describe { topic: String },
+    Commit { transactional_id: String },
 }
 
 struct Topic {
@@ -99,9 +105,16 @@ impl MemoryLog {
         self.broker.lock().fault_rate = rate;
     }
 
-    /// Lets another worker act in the middle of a call, when that call first asks about `topic`.
-    pub fn interrupt(&self, topic: &str, act: impl FnOnce() + Send + 'static) {
-        self.broker.lock().interruptions.insert(topic.into(), Box::new(act));
+    /// Lets another worker act just before the next such call.
+    pub fn interrupt(&self, call: Call, act: impl FnOnce() + Send + 'static) {
+        self.broker.lock().interruptions.insert(call, Box::new(act));
+    }
+
+    fn give_way(&self, call: Call) {
+        let interruption = self.broker.lock().interruptions.remove(&call);
+        if let Some(act) = interruption {
+            act();
+        }
     }
 
     /// Writes as another program would, which no fault touches.
@@ -159,8 +172,7 @@ impl Log for MemoryLog {
     }
 
     fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
-        let interruption = self.broker.lock().interruptions.remove(topic);
-        interruption.into_iter().for_each(|act| act());
+        self.give_way(Call::Describe { topic: topic.into() });
         let broker = self.broker.lock();
         broker.may_time_out()?;
         Ok(broker.topics.get(topic).map(|it| TopicInfo { id: it.id.clone(), partitions: it.partitions.len() as u32 }))
@@ -269,6 +281,7 @@ impl Producer for MemoryProducer {
     }
 
     fn commit(&mut self) -> Result<Receipt> {
+        self.log.give_way(Call::Commit { transactional_id: self.id.clone() });
         let pending = std::mem::take(&mut self.pending);
         let mut broker = self.log.broker.lock();
         if broker.epochs[&self.id] != self.epoch {

@@ -10,6 +10,7 @@ mod clock;
 mod log;
 mod model;
 mod pipeline;
+mod races;
 mod store;
 mod timed;
 mod worker;

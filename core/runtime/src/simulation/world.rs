@@ -6,9 +6,7 @@ use super::model::{self, Event};
 use super::pipeline::{Catalog, Counted, Database, Json, NAMESPACE};
 use super::store::Disk;
 use super::worker::{SimulatedTask, SimulatedWorker};
-use crate::admission::{TaskRecord, foresee, specs_to_run};
 use crate::stored::changelog::{Ending, read_last_commits};
-use crate::stored::registry::Registry;
 use derivant_error::Result;
 use derivant_log::{Log, NewTopic};
 use derivant_task::Environment;
@@ -23,12 +21,12 @@ const ACTIONS: usize = 250;
 const LONGEST_CALM: usize = 5000;
 
 pub struct World {
-    log: MemoryLog,
-    environment: Environment,
-    database: Arc<Mutex<Database>>,
+    pub log: MemoryLog,
+    pub environment: Environment,
+    pub database: Arc<Mutex<Database>>,
     machines: Vec<Machine>,
     /// Every version so far. A machine may start with any of them.
-    catalogs: Vec<Catalog>,
+    pub catalogs: Vec<Catalog>,
     events: Vec<Event>,
 }
 
@@ -253,35 +251,5 @@ fn a_shard_that_is_told_to_leave_at_any_step_of_its_takeover_records_a_clean_end
         (0..100).for_each(|_| _ = task.step(1.0));
         let last_commits = read_last_commits(&*environment.log, task.changelog()).unwrap();
         assert_eq!(last_commits[0].ending, Some(Ending::Clean), "after {steps} steps");
-    }
-}
-
-#[test]
-fn a_reset_that_another_worker_finishes_meanwhile_is_no_cause_for_refusal() {
-    for is_forecast in [false, true] {
-        let World { log, environment, database, catalogs, .. } = World::new(0);
-        let tasks = move || catalogs[0].tasks(&Disk::default(), &database);
-        SimulatedWorker::start(&environment, &tasks()).unwrap();
-        // Half-way through a reset, the task has given up its old topic and does not own a new one yet.
-        log.delete("counted").unwrap();
-        let give_up_topic = |registry: &mut Registry| {
-            let mut record = TaskRecord::read(registry, "counted")?.unwrap();
-            record.topics.remove("counted");
-            record.write(registry, "counted")
-        };
-        Registry::update(&environment, give_up_topic).unwrap();
-
-        let (their_log, their_environment, their_tasks) = (log.clone(), environment.clone(), tasks.clone());
-        log.interrupt("counted", move || {
-            SimulatedWorker::start(&their_environment, &their_tasks()).unwrap();
-            their_log.append("counted", 0, b"{}");
-        });
-        if is_forecast {
-            let specs = specs_to_run(&environment, &tasks()).unwrap();
-            foresee(&environment, &specs, &[]).unwrap().verdict.unwrap();
-        } else {
-            SimulatedWorker::start(&environment, &tasks()).unwrap();
-        }
-        assert_eq!(log.values("counted"), [b"{}"]);
     }
 }

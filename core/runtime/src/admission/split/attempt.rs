@@ -30,11 +30,14 @@ pub(super) struct Attempt<'a> {
     pub environment: &'a Environment,
     id: String,
     has_begun: AtomicBool,
+    /// It is known to have been in the registry. One that lost the race to get there was not taken over.
+    was_recorded: AtomicBool,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(environment: &'a Environment) -> Self {
-        Self { environment, id: uuid::Uuid::new_v4().simple().to_string(), has_begun: AtomicBool::new(false) }
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        Self { environment, id, has_begun: AtomicBool::new(false), was_recorded: AtomicBool::new(false) }
     }
 
     /// Whether it may ever have been in the registry.
@@ -58,6 +61,7 @@ impl<'a> Attempt<'a> {
             let generations = splitting.iter().map(|change| self.record(registry, topics, change));
             let generations: Vec<_> = generations.collect::<Result<_>>()?;
             registry.save()?;
+            self.was_recorded.store(true, Ordering::Relaxed);
             topics.delete_marked(registry)?;
 
             let mut splits = Vec::new();
@@ -215,7 +219,7 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    /// Deletes what it has copied, and lets the next attempt begin at once. If that has begun, it is given more time.
+    /// Deletes what it has copied, and lets the next attempt begin at once. One that took over from it gets more time.
     pub fn give_up(&self, specs: &[TaskSpec], topics: &mut Topics) -> Result<()> {
         Registry::update(self.environment, |registry| {
             for task in specs.iter().map(TaskSpec::name) {
@@ -224,7 +228,7 @@ impl<'a> Attempt<'a> {
                 if attempt.id.as_ref() == Some(&self.id) {
                     attempt.id = None;
                     delete_changelog(registry, topics, task, attempt.generation)?;
-                } else {
+                } else if self.was_recorded.load(Ordering::Relaxed) {
                     attempt.interruptions += 1;
                 }
                 record.write(registry, task)?;
